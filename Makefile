@@ -1,0 +1,33 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PORT ?= 3000
+
+.PHONY: install demo test test-quick lint lock
+
+install: .venv/.installed
+
+.venv/.installed: requirements.lock pyproject.toml
+	$(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --no-deps --requirement requirements.lock
+	$(BIN)/python -m pip install --quiet --no-deps --no-build-isolation --editable .
+	touch $@
+
+demo: install
+	$(BIN)/ascend-assets up --demo --home .demo --port $(PORT)
+
+test: install
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+test-quick: install
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not service and not browser"
+
+lint: install
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# Needs uv. The lock holds names and versions only, so it works with any package index.
+lock:
+	uv pip compile --quiet pyproject.toml --extra dev --universal --python-version 3.11 \
+		--no-annotate --no-header --output-file requirements.lock

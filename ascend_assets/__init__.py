@@ -1,0 +1,1 @@
+"""Read, check and remember Huawei Ascend NPU profiles."""

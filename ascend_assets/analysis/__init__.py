@@ -1,0 +1,1 @@
+"""Pure functions from digests and tables to tables."""

@@ -1,0 +1,1 @@
+"""Findings: the fixes that would save the most time."""

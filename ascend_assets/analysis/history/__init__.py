@@ -1,0 +1,1 @@
+"""Comparing runs: differences, regressions and repeat stragglers."""

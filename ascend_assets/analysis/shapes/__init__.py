@@ -1,0 +1,1 @@
+"""Shape decoding: one module per operator family."""

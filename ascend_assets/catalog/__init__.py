@@ -1,0 +1,1 @@
+"""Each output declared once: its inputs, function, table and version."""

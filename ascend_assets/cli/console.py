@@ -1,0 +1,66 @@
+"""What all commands share: exit statuses, messages on stderr, and progress."""
+
+import functools
+import re
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import ParamSpec
+
+from ascend_assets.data import Language
+from ascend_assets.model.errors import AscendAssetsError, UsageError
+
+FAILED, WRONG_USAGE, GATE_TRIPPED = 1, 2, 3
+
+_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_SECONDS_BETWEEN_LOG_LINES = 5
+
+P = ParamSpec("P")
+
+
+def printable(text: str) -> str:
+    """`text` with control characters spelled out, so that a capture cannot steer the terminal."""
+    return _CONTROL_CHARACTERS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def warn(text: str) -> None:
+    print(printable(text), file=sys.stderr)
+
+
+def reporting_errors(command: Callable[P, None]) -> Callable[P, None]:
+    """Turn a user's mistake into one sentence, in the command's language, and an exit status."""
+
+    @functools.wraps(command)
+    def run(*args: P.args, **kwargs: P.kwargs) -> None:
+        try:
+            command(*args, **kwargs)
+        except AscendAssetsError as error:
+            lang: Language = "zh" if kwargs.get("lang") == "zh" else "en"
+            warn(error.message.render(lang))
+            sys.exit(WRONG_USAGE if isinstance(error, UsageError) else FAILED)
+
+    return run
+
+
+@contextmanager
+def progress(label: str) -> Iterator[Callable[[float], None]]:
+    """Yield a function to call with the share done: a bar on a terminal, rare lines in a log."""
+    if sys.stderr.isatty():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True) as bar:
+            task = bar.add_task(label, total=1)
+            yield lambda share: bar.update(task, completed=share)
+        return
+
+    last_line = time.monotonic()
+
+    def log(share: float) -> None:
+        nonlocal last_line
+        if time.monotonic() - last_line > _SECONDS_BETWEEN_LOG_LINES:
+            last_line = time.monotonic()
+            warn(f"{label}: {share:.0%}")
+
+    yield log

@@ -1,0 +1,48 @@
+"""The `ascend-assets` command."""
+
+import importlib
+import pkgutil
+from importlib.metadata import version
+from typing import Annotated
+
+import typer
+
+from ascend_assets.cli import commands
+from ascend_assets.cli.console import reporting_errors
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(f"ascend-assets {version('ascend-assets')}")
+        raise typer.Exit
+
+
+def _root(
+    _: Annotated[
+        bool,
+        typer.Option("--version", help="Show the version.", callback=_show_version, is_eager=True),
+    ] = False,
+) -> None:
+    """Read, check and remember Huawei Ascend NPU profiles.
+
+    Exit status: 0 done; 1 nothing usable, or a failure; 2 wrong usage; 3 done, and a gate tripped.
+    """
+
+
+def build_app() -> typer.Typer:
+    app = typer.Typer(
+        name="ascend-assets",
+        callback=_root,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        rich_markup_mode=None,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for found in pkgutil.iter_modules(commands.__path__):
+        module = importlib.import_module(f"{commands.__name__}.{found.name}")
+        app.command(found.name.replace("_", "-"))(reporting_errors(module.command))
+    return app
+
+
+def main() -> None:
+    build_app()(prog_name="ascend-assets")

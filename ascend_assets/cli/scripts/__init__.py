@@ -1,0 +1,1 @@
+"""The four original scripts, with their flags, files and exit codes."""

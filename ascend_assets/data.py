@@ -1,0 +1,59 @@
+"""The only accessor of the packaged data in `resources/`: wording, thresholds, defaults."""
+
+import tomllib
+from collections.abc import Iterator, Mapping
+from functools import cache
+from importlib.resources import files
+from typing import Any, Literal
+
+Language = Literal["en", "zh"]
+LANGUAGES: tuple[Language, ...] = ("en", "zh")
+
+_RESOURCES = files("ascend_assets._resources")
+
+
+def resource_text(name: str) -> str:
+    return _RESOURCES.joinpath(name).read_text(encoding="utf-8")
+
+
+@cache
+def resource(name: str) -> Mapping[str, Any]:
+    """The contents of `resources/<name>.toml`."""
+    return tomllib.loads(resource_text(f"{name}.toml"))
+
+
+def thresholds(topic: str) -> Mapping[str, Any]:
+    return resource(f"thresholds/{topic}")
+
+
+@cache
+def messages() -> Mapping[str, Mapping[str, str]]:
+    """Every text of `resources/messages/`, by its dotted key and then by language."""
+    found: dict[str, Mapping[str, str]] = {}
+    for file in _RESOURCES.joinpath("messages").iterdir():
+        if not file.name.endswith(".toml"):
+            continue
+        for key, wordings in _flatten(tomllib.loads(file.read_text(encoding="utf-8"))):
+            if found.setdefault(key, wordings) is not wordings:
+                raise ValueError(f"The message {key} is defined twice, once in {file.name}.")
+    return found
+
+
+def text(key: str, lang: Language = "en", /, **values: object) -> str:
+    """The message `key` in `lang`, with its `{placeholders}` filled in."""
+    return messages()[key][lang].format(**values)
+
+
+def column_text(table: str, column: str, lang: Language = "en") -> str:
+    """What a column means: its table's own explanation, else the one all tables share."""
+    known = messages()
+    return (known.get(f"column.{table}.{column}") or known[f"column.{column}"])[lang]
+
+
+def _flatten(tree: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, dict[str, str]]]:
+    wordings = {key: value for key, value in tree.items() if isinstance(value, str)}
+    if wordings:
+        yield prefix.rstrip("."), wordings
+    for key, value in tree.items():
+        if isinstance(value, dict):
+            yield from _flatten(value, f"{prefix}{key}.")

@@ -1,0 +1,1 @@
+"""Types, table declarations, settings and errors."""

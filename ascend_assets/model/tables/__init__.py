@@ -1,0 +1,1 @@
+"""Every table that we write, declared once."""

@@ -1,0 +1,1 @@
+"""Everything that reads a user's files: one module per format."""

@@ -1,0 +1,1 @@
+"""Finding captures, and what their folders and metadata say."""

@@ -1,0 +1,1 @@
+"""Reading kernel evidence: simulator output, checker reports and printf dumps."""

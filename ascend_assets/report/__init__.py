@@ -1,0 +1,1 @@
+"""Tables turned into CSV, HTML, workbooks and terminal text."""

@@ -1,0 +1,1 @@
+"""Generated captures with a planted truth, for the demo, the tests and the benchmarks."""

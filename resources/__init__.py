@@ -1,0 +1,1 @@
+"""Packaged data, installed as `ascend_assets._resources`."""

@@ -1,0 +1,117 @@
+"""A frame as the macro `data_table` shows it: sortable, filterable, and explained."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, cast
+
+import pandas as pd
+
+from ascend_assets.data import Language, messages
+from ascend_assets.model.table import Table
+from ascend_assets.report import formats
+
+Row = Mapping[str, Any]
+Format = Callable[[Any], str]
+
+ROW_LIMIT = 500
+_CELL_LENGTH = 600
+
+
+@dataclass(frozen=True)
+class Cell:
+    text: str
+    sort: float | None = None
+    """What a numeric column sorts by. Cells without it come last."""
+    href: str | None = None
+    detail: str | None = None
+    """A quieter second line."""
+    tone: str | None = None
+    """Shows the text as a badge: `good`, `warning`, `error`, `info` or `neutral`."""
+    bar: float | None = None
+    """Draws a bar of this share of 1 under the text."""
+    attributes: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Field:
+    """One column on a page."""
+
+    title: str
+    explanation: str
+    cell: Callable[[Row], Cell]
+    numeric: bool = False
+
+
+@dataclass(frozen=True)
+class DataTable:
+    fields: Sequence[Field]
+    rows: Sequence[Sequence[Cell]]
+    total: int
+    """How many rows there are, shown or not."""
+    file: str | None
+    """The file that has them all."""
+
+
+@dataclass(frozen=True)
+class Fields:
+    """Makes the fields of a table's columns: `field = Fields(STEPS, lang); field("rank")`.
+
+    A title is the message `heading.<table>.<column>`, else `heading.<column>`, else the name.
+    """
+
+    table: Table
+    lang: Language
+
+    def __call__(
+        self,
+        name: str,
+        show: Format = formats.plain,
+        *,
+        bar: bool = False,
+        cell: Callable[[Row], Cell] | None = None,
+    ) -> Field:
+        """`show` formats the value, `bar` draws it as a share of 1, and `cell` replaces both."""
+        kind = next(column.kind for column in self.table.columns if column.name == name)
+        numeric = kind in ("int", "float")
+
+        def simple_cell(row: Row) -> Cell:
+            value = row[name]
+            if not formats.known(value):
+                return Cell(formats.UNKNOWN)
+            shown = formats.shortened(show(value), _CELL_LENGTH)
+            return Cell(shown, sort=value if numeric else None, bar=value if bar else None)
+
+        explanation = self.table.explain(name, self.lang)
+        return Field(self.title(name), explanation, cell or simple_cell, numeric)
+
+    def title(self, name: str) -> str:
+        known = messages()
+        wordings = known.get(f"heading.{self.table.name}.{name}") or known.get(f"heading.{name}")
+        return wordings[self.lang] if wordings else name
+
+
+def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
+    """The rows of `frame`, with None for every kind of unknown."""
+    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    return cast("list[dict[str, Any]]", rows)
+
+
+def data_table(
+    frame: pd.DataFrame,
+    fields: Sequence[Field],
+    *,
+    limit: int = ROW_LIMIT,
+    file: str | None = None,
+    keep_empty: bool = False,
+) -> DataTable:
+    """The first `limit` rows of `frame`, without the columns in which nothing is known."""
+    rows = records(frame.head(limit))
+    columns = [(one, [one.cell(row) for row in rows]) for one in fields]
+    if not keep_empty:
+        columns = [
+            (one, cells)
+            for one, cells in columns
+            if any(cell.text != formats.UNKNOWN for cell in cells)
+        ]
+    cells_by_row = list(zip(*(cells for _, cells in columns), strict=True))
+    return DataTable([one for one, _ in columns], cells_by_row, len(frame), file)

@@ -1,0 +1,90 @@
+"""Numbers, times and foreign text as people read them. Unknown is a dash, never 0."""
+
+import math
+import re
+from datetime import datetime
+from typing import Any
+
+import pandas as pd
+
+UNKNOWN = "–"
+
+# What XML forbids, what steers a terminal or reverses the text around it, and the surrogates
+# that stand for undecodable bytes of a file name.
+_INVISIBLE = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
+_TIME_UNITS = (("h", 3.6e9), ("s", 1e6), ("ms", 1e3), ("µs", 1.0))
+_SIZE_UNITS = (("TiB", 2.0**40), ("GiB", 2.0**30), ("MiB", 2.0**20), ("KiB", 2.0**10))
+
+
+def known(value: Any) -> bool:
+    return not pd.isna(value)
+
+
+def visible(text: str) -> str:
+    """`text` with control characters spelled out. Tabs and line feeds stay."""
+    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[: length - 1]}…"
+
+
+def plain(value: Any) -> str:
+    """Text, or a number that names something, such as a rank."""
+    return str(value) if known(value) else UNKNOWN
+
+
+def number(value: Any, decimals: int = 0) -> str:
+    return f"{value:z,.{decimals}f}" if known(value) else UNKNOWN
+
+
+def figure(value: Any) -> str:
+    """Three significant digits, and every digit before the point: 0.0123, 12.3, 12,345."""
+    if not known(value) or value == 0 or math.isinf(value):
+        return number(value)
+    magnitude = math.floor(math.log10(abs(float(f"{value:.3g}"))))
+    return number(value, min(max(2 - magnitude, 0), 6))
+
+
+def duration(microseconds: Any) -> str:
+    """A time in the unit that suits it: 12.3 µs, 99.6 ms, 1.20 s."""
+    if not known(microseconds):
+        return UNKNOWN
+    rounded = abs(float(f"{microseconds:.3g}"))
+    unit, length = next((pair for pair in _TIME_UNITS if rounded >= pair[1]), _TIME_UNITS[-1])
+    return f"{figure(microseconds / length)} {unit}"
+
+
+def milliseconds(microseconds: Any) -> str:
+    """A time in one unit, for columns that are compared from row to row."""
+    return number(microseconds / 1000, 2) if known(microseconds) else UNKNOWN
+
+
+def percent(share: Any, decimals: int = 1) -> str:
+    """A share of 1. A small one does not pass for none: <0.1%."""
+    if not known(share):
+        return UNKNOWN
+    smallest = 10.0 ** -(decimals + 2)
+    if 0 < share < smallest / 2:
+        return f"<{smallest:.{decimals}%}"
+    return f"{share:z,.{decimals}%}"
+
+
+def signed(shown: str) -> str:
+    """A formatted change, with its sign: `signed(duration(delta_us))`."""
+    return f"+{shown}" if shown[0].isdigit() and re.search("[1-9]", shown) else shown
+
+
+def size(count: Any) -> str:
+    """A number of bytes: 512 B, 1.50 MiB."""
+    for unit, length in _SIZE_UNITS:
+        if known(count) and abs(count) >= length:
+            return f"{figure(count / length)} {unit}"
+    return f"{number(count)} B" if known(count) else UNKNOWN
+
+
+def moment(value: datetime | None) -> str:
+    """A time of our tables, which are all in UTC."""
+    return f"{value:%Y-%m-%d %H:%M} UTC" if known(value) else UNKNOWN

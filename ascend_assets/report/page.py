@@ -1,0 +1,45 @@
+"""Renders `templates/` into self-contained pages: one look, one script and no network."""
+
+from functools import cache
+from typing import Any
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from ascend_assets.data import Language, text
+from ascend_assets.report import formats
+
+_FILTERS = (
+    formats.duration,
+    formats.figure,
+    formats.milliseconds,
+    formats.moment,
+    formats.number,
+    formats.percent,
+    formats.plain,
+    formats.shortened,
+    formats.signed,
+    formats.size,
+)
+
+
+def render(template: str, lang: Language, /, **view: Any) -> str:
+    """Fill a template, which has `t(key, **values)`, `lang`, the formats and the test `known`."""
+    page = _environment(lang).get_template(template).render(**view)
+    return formats.visible(page)
+
+
+@cache
+def _environment(lang: Language) -> Environment:
+    environment = Environment(
+        loader=PackageLoader("ascend_assets.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        auto_reload=False,
+    )
+    environment.globals.update(lang=lang, t=lambda key, /, **values: text(key, lang, **values))
+    environment.filters.update({function.__name__: function for function in _FILTERS})
+    environment.tests["known"] = formats.known
+    return environment

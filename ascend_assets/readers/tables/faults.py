@@ -1,0 +1,38 @@
+"""Counting and locating a file's bad rows, in bounded memory."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+
+from ascend_assets.model.message import Problem, problem
+
+ROWS_LOST = ("ragged_rows", "cut_off", "bad_durations")
+_ROWS_NAMED = 5
+
+
+class Faults:
+    def __init__(self, file: str) -> None:
+        self.file = file
+        self.counts: Counter[str] = Counter()
+        self._first_rows: dict[str, list[int]] = defaultdict(list)
+
+    def add(self, faults: Mapping[str, Sequence[int]]) -> None:
+        for fault, rows in faults.items():
+            if len(rows):
+                self.counts[fault] += len(rows)
+                self._first_rows[fault] = [*self._first_rows[fault], *rows][:_ROWS_NAMED]
+
+    @property
+    def rows_lost(self) -> int:
+        return sum(self.counts[fault] for fault in ROWS_LOST)
+
+    def problems(self) -> list[Problem]:
+        return [
+            problem(
+                fault,
+                "error" if fault in ROWS_LOST else "warning",
+                file=self.file,
+                count=count,
+                rows=", ".join(map(str, self._first_rows[fault])) + ", …" * (count > _ROWS_NAMED),
+            )
+            for fault, count in self.counts.items()
+        ]

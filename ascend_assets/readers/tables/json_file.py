@@ -1,0 +1,26 @@
+"""Reading a JSON file whole, within the size limit."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.limits import check_limit
+from ascend_assets.readers.tables.encoding import decode
+
+
+def read_json(path: Path, name: str) -> Any:
+    """The file's value. `name` is what messages call the file."""
+    try:
+        check_limit("json_bytes", path.stat().st_size, name)
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError("error.cannot_read", file=name, cause=error.strerror or "") from None
+    return parse_json(content, name)
+
+
+def parse_json(content: bytes, name: str) -> Any:
+    try:
+        return json.loads(decode(content))
+    except (ValueError, RecursionError) as error:
+        raise InputError("read.not_json", file=name, cause=str(error)) from None

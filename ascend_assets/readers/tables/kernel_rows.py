@@ -1,0 +1,174 @@
+"""Kernel rows in one form, whichever table or database they came from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ascend_assets.model.digest import NO_STEP
+from ascend_assets.model.pipes import RATIOS
+from ascend_assets.readers.tables.blocks import START, Block
+from ascend_assets.readers.tables.op_types import (
+    Role,
+    clean_text,
+    is_collective_task,
+    role_of,
+    type_from_name,
+)
+from ascend_assets.readers.tables.start_times import NO_START, parse_starts
+
+_LONGEST_KERNEL_US = 1e12  # Eleven days: more is a start time that slipped into the column.
+_TOTAL_LABELS = {"", "total", "totals", "sum", "grand total", "合计", "总计", "汇总"}
+
+
+@dataclass(frozen=True)
+class KernelRows:
+    cells: pa.Table
+    rows: np.ndarray
+    op_types: pa.Array
+    type_derived: np.ndarray
+    roles: np.ndarray
+    duration_us: np.ndarray
+    start_ns: np.ndarray
+    starts_rounded: bool
+    steps: np.ndarray
+    devices: np.ndarray
+    faults: dict[str, list[int]]
+
+    def text(self, name: str) -> pa.Array:
+        return text_column(self.cells, name)
+
+    def number(self, name: str) -> np.ndarray:
+        return number_column(self.cells, name)
+
+    def ratios(self) -> dict[str, np.ndarray]:
+        """The ratio columns that the table has, each on the side that the kernel used."""
+        ratios = {name: self.number(name) for name in RATIOS if name in self.cells.column_names}
+        if "aic_mac_ratio" in ratios and "aiv_vec_ratio" in ratios:
+            vector_only = ratios["aic_mac_ratio"] == 0
+            for pipe in ("scalar", "mte2"):
+                cube_side, vector_side = f"aic_{pipe}_ratio", f"aiv_{pipe}_ratio"
+                if cube_side in ratios and vector_side not in ratios and self._has_one_core():
+                    shared = ratios[cube_side]
+                    ratios[cube_side] = np.where(vector_only, shared * 0, shared)
+                    ratios[vector_side] = np.where(vector_only, shared, shared * 0)
+        return ratios
+
+    def _has_one_core(self) -> bool:
+        return not {"vector_us", "aiv_scalar_ratio", "aiv_mte2_ratio"} & {*self.cells.column_names}
+
+
+def text_column(cells: pa.Table, name: str) -> pa.Array:
+    if name not in cells.column_names:
+        return pa.nulls(cells.num_rows, pa.string())
+    column = cells[name]
+    return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
+
+
+def number_column(cells: pa.Table, name: str) -> np.ndarray:
+    if name not in cells.column_names:
+        return np.full(cells.num_rows, np.nan)
+    return np.asarray(cells[name].to_numpy(), np.float64)
+
+
+def id_column(cells: pa.Table, name: str, default: int) -> np.ndarray:
+    values = number_column(cells, name)
+    return np.where((values >= 0) & (values < 2**53), values, default).astype(np.int64)
+
+
+def per_distinct(texts: pa.Array, function: Callable[[str], object]) -> np.ndarray:
+    """`function` of each cleaned cell, called once per distinct one."""
+    encoded = texts.dictionary_encode(null_encoding="encode")
+    values = np.array([function(clean_text(text)) for text in encoded.dictionary.to_pylist()])
+    return values[encoded.indices.to_numpy()] if len(values) else np.zeros(0, bool)
+
+
+def kernel_rows(block: Block, default_device: int) -> KernelRows:
+    """The block's kernels. A row that cannot be one is left out, and named in `faults`."""
+    cells, rows, faults = _only_kernels(block)
+    names, given_types = text_column(cells, "name"), text_column(cells, "op_type")
+    op_types, derived = _with_derived_types(given_types, names)
+    start_ns, rounded = _starts(cells)
+    return KernelRows(
+        cells=cells,
+        rows=rows,
+        op_types=op_types,
+        type_derived=derived,
+        roles=_roles(op_types, text_column(cells, "core"), names),
+        duration_us=number_column(cells, "duration_us"),
+        start_ns=start_ns,
+        starts_rounded=rounded,
+        steps=id_column(cells, "step", NO_STEP),
+        devices=id_column(cells, "device", default_device),
+        faults=faults,
+    )
+
+
+def _only_kernels(block: Block) -> tuple[pa.Table, np.ndarray, dict[str, list[int]]]:
+    cells = block.cells
+    duration = number_column(cells, "duration_us")
+    timed = (duration >= 0) & (duration < _LONGEST_KERNEL_US)
+    summary = timed & _is_total_row(cells)
+    if timed.all() and not summary.any():
+        return cells, block.rows, block.faults
+
+    blank = np.logical_and.reduce([column.is_null().to_numpy() for column in cells.columns])
+    faults = {
+        **block.faults,
+        "bad_durations": block.rows[~timed & ~blank].tolist(),
+        "total_rows": block.rows[summary].tolist(),
+    }
+    if "unreadable_numbers" in faults:
+        lost = set(faults["bad_durations"])
+        faults["unreadable_numbers"] = [r for r in faults["unreadable_numbers"] if r not in lost]
+    keep = timed & ~summary
+    return cells.filter(keep), block.rows[keep], faults
+
+
+def _is_total_row(cells: pa.Table) -> np.ndarray:
+    """A sum that someone added below the kernels: it has a duration, and little else."""
+    bare = np.ones(cells.num_rows, bool)
+    for name in {START, "start_ns", "core", "input_shapes"} & {*cells.column_names}:
+        if not cells[name].null_count:
+            return ~bare
+        bare &= cells[name].is_null().to_numpy()
+    for name in ("name", "op_type"):
+        if bare.any():
+            bare &= per_distinct(text_column(cells, name), lambda t: t.casefold() in _TOTAL_LABELS)
+    return bare
+
+
+def _with_derived_types(types: pa.Array, names: pa.Array) -> tuple[pa.Array, np.ndarray]:
+    untyped = per_distinct(types, lambda text: not text)
+    if not untyped.any():
+        return types, untyped
+    mask = pa.array(untyped)
+    encoded = names.filter(mask).dictionary_encode(null_encoding="encode")
+    derived = [type_from_name(clean_text(name)) for name in encoded.dictionary.to_pylist()]
+    replacements = pa.array(derived, pa.string()).take(encoded.indices)
+    return pc.replace_with_mask(types, mask, replacements), untyped
+
+
+def _roles(op_types: pa.Array, cores: pa.Array, names: pa.Array) -> np.ndarray:
+    if not len(op_types):
+        return np.zeros(0, np.int8)
+    roles = np.maximum(
+        per_distinct(op_types, lambda op_type: role_of(op_type, "")),
+        per_distinct(cores, lambda core: role_of("", core)),
+    )
+    maybe_task = pc.ends_with(names, "Kernel")
+    if maybe_task.true_count:
+        positions = np.flatnonzero(maybe_task.fill_null(False))
+        tasks = per_distinct(names.take(positions), is_collective_task)
+        roles[positions[tasks]] = Role.COLLECTIVE_TASK
+    return np.asarray(roles)
+
+
+def _starts(cells: pa.Table) -> tuple[np.ndarray, bool]:
+    if "start_ns" in cells.column_names:
+        return cells["start_ns"].fill_null(NO_START).to_numpy(), False
+    if START in cells.column_names or "start_in_ns" not in cells.column_names:
+        return parse_starts(text_column(cells, START))
+    return parse_starts(text_column(cells, "start_in_ns"), in_ns=True)

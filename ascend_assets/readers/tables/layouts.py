@@ -1,0 +1,74 @@
+"""The vendor's tables, in every header dialect. Columns are matched by name, never by position."""
+
+from ascend_assets.model.pipes import RATIOS
+from ascend_assets.readers.tables.blocks import START
+from ascend_assets.readers.tables.header import Layout
+
+_DEVICE = ("Device_id",)
+
+
+def _ratio_headers(ratio: str) -> tuple[str, ...]:
+    """Chips with one core for both sides (310, 910A) drop the prefix, and 310B adds `_exe`.
+
+    Their shared scalar and mte2 pipes are read as `aic_`; `kernel_rows` moves them to `aiv_`
+    for kernels that did not use the cube.
+    """
+    pipe = ratio.split("_")[1]
+    if ratio in ("aiv_scalar_ratio", "aiv_mte2_ratio"):
+        return (ratio,)
+    return ratio, f"{pipe}_ratio", f"{pipe}_exe_ratio"
+
+
+KERNELS = Layout(
+    texts={
+        "name": ("Name", "Op Name"),
+        "op_type": ("OP Type", "Type"),
+        "core": ("Accelerator Core", "Task Type"),
+        START: ("Start Time(us)", "Task Start Time(us)"),
+        "start_in_ns": ("Task Start Time",),
+        "blocks": ("Block Num", "Block Dim"),
+        "hf32": ("HF32 Eligible",),
+        "input_shapes": ("Input Shapes",),
+        "input_dtypes": ("Input Data Types",),
+        "input_formats": ("Input Formats",),
+        "output_shapes": ("Output Shapes",),
+        "output_dtypes": ("Output Data Types",),
+        "output_formats": ("Output Formats",),
+    },
+    numbers={
+        "duration_us": ("Task Duration(us)", "Duration(us)"),
+        "step": ("Step Id",),
+        "device": _DEVICE,
+        "cube_us": ("aicore_time(us)",),
+        "vector_us": ("aiv_time(us)",),
+        "cycles": ("aic_total_cycles", "total_cycles"),
+        "cube_utilization": ("cube_utilization(%)",),
+        **{ratio: _ratio_headers(ratio) for ratio in RATIOS},
+    },
+    required=[("duration_us",), ("op_type", "name")],
+)
+
+STATISTICS = Layout(
+    texts={"op_type": ("OP Type",), "core": ("Core Type",)},
+    numbers={
+        "device": _DEVICE,
+        "calls": ("Count",),
+        "total_us": ("Total Time(us)",),
+        "min_us": ("Min Time(us)",),
+        "max_us": ("Max Time(us)",),
+    },
+    required=[("op_type",), ("total_us",), ("calls",)],
+)
+
+STEP_TRACE = Layout(
+    texts={},
+    numbers={
+        "device": _DEVICE,
+        "step": ("Step",),
+        "computing_us": ("Computing",),
+        "exposed_communication_us": ("Communication(Not Overlapped)",),
+        "communication_us": ("Communication",),
+        "free_us": ("Free",),
+    },
+    required=[("computing_us",), ("exposed_communication_us",), ("free_us",)],
+)

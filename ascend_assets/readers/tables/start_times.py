@@ -1,0 +1,57 @@
+"""Start times as exact nanoseconds: their 19 digits do not fit a float."""
+
+from decimal import Decimal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from ascend_assets.readers.tables.numbers import plain_number
+
+NO_START = -1
+_LATEST_NS = 2**62
+_SPREADSHEET_DIGITS = 15
+
+
+def parse_starts(cells: pa.Array, *, in_ns: bool = False) -> tuple[np.ndarray, bool]:
+    """Nanoseconds, `NO_START` where unknown, and whether some were written like `5.42118E+14`."""
+    decimals = 0 if in_ns else 3
+    texts = pc.ascii_trim_whitespace(cells)
+    if not _has_exponent(texts):
+        try:
+            exact = texts.cast(pa.decimal128(19, decimals)).fill_null(NO_START)
+            # The unscaled value of a decimal is its low 64-bit word.
+            words = np.frombuffer(exact.buffers()[1], np.int64, 2 * len(exact), 16 * exact.offset)
+            return np.where(
+                (words[::2] < 0) | (words[::2] > _LATEST_NS), NO_START, words[::2]
+            ), False
+        except pa.ArrowInvalid:
+            pass
+
+    starts, rounded = np.full(len(texts), NO_START), False
+    for position, cell in enumerate(texts.to_pylist()):
+        if plain := plain_number(cell or "", "."):
+            value = Decimal(plain)
+            if 0 <= (nanoseconds := value.scaleb(decimals)) <= _LATEST_NS:
+                starts[position] = round(nanoseconds)
+                few_digits = len(value.as_tuple().digits) < _SPREADSHEET_DIGITS - 3
+                rounded |= few_digits and "e+" in plain.lower()
+    return starts, rounded
+
+
+def _has_exponent(texts: pa.Array) -> bool:
+    data = texts.buffers()[2]
+    return data is not None and bool((np.frombuffer(data, np.uint8) > ord("9")).any())
+
+
+def look_rounded(starts: np.ndarray, ends: np.ndarray) -> bool:
+    """Whether sorted start times have been through a spreadsheet, which keeps 15 digits.
+
+    Epoch microseconds have 16, so they come back on a grid of 10 us that durations are not on.
+    """
+    if len(starts) < 2 or starts[0] < 10 ** (_SPREADSHEET_DIGITS + 3):
+        return False
+    if (starts[:1000] % 10_000).any() or (starts % 10_000).any() or not (ends % 1000).any():
+        return False
+    gaps = np.diff(starts)
+    return bool((gaps == 0).any() or (gaps % 100_000).any() and (gaps % 50_000).any())

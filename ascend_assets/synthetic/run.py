@@ -1,0 +1,141 @@
+"""Write a run's captures as the vendor's profilers would, and return what was planted in them.
+
+    truth = write_run(folder, RunSpec(ranks=8, slowdowns=(Slowdown(1.12, "MatMulV3", rank=5),)))
+    truth.operators["MatMulV3"].total_us
+
+Like the profilers, and unlike the rest of the product, this writes in place and as a stream.
+"""
+
+import os
+from collections.abc import Mapping
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+
+from ascend_assets.synthetic import summaries
+from ascend_assets.synthetic.database import write_analysis_database, write_main_database
+from ascend_assets.synthetic.kernel_table import KernelTable
+from ascend_assets.synthetic.metadata import Process, framework_files, prof_files
+from ascend_assets.synthetic.spec import ExtraOp, RunSpec, Slowdown
+from ascend_assets.synthetic.timeline import Timeline
+from ascend_assets.synthetic.truth import CaptureTruth, Tally, Truth
+from ascend_assets.synthetic.workload import Workload
+
+__all__ = ["ExtraOp", "RunSpec", "Slowdown", "Truth", "write_run"]
+
+_FRAMEWORK_OUTPUT, _MSPROF_OUTPUT = "ASCEND_PROFILER_OUTPUT", "mindstudio_profiler_output"
+_START_SKEW_NS = 3_000_000
+_EXPORT_NS = 5 * 10**9
+
+
+def write_run(folder: Path, spec: RunSpec) -> Truth:
+    """Write one capture per rank and cycle into `folder`. None of them may exist yet."""
+    workload = Workload.of(spec)
+    table = KernelTable(workload)
+    ranks = [rank for rank in range(spec.ranks) if rank not in spec.missing_ranks]
+    captures: list[CaptureTruth] = []
+    for cycle in range(spec.cycles):
+        timeline = Timeline(workload, cycle)
+        captures += (_write_capture(folder, timeline, table, rank) for rank in ranks)
+    return Truth(spec, folder, tuple(captures))
+
+
+def _write_capture(folder: Path, timeline: Timeline, table: KernelTable, rank: int) -> CaptureTruth:
+    spec = timeline.spec
+    skew = rank % spec.ranks_per_host * _START_SKEW_NS
+    process = Process(spec, rank, timeline.cycle, timeline.started_ns + skew, timeline.ended_ns)
+    path = _collect(folder / process.host if spec.host_folders else folder, process)
+    truth = CaptureTruth(path, rank, timeline.cycle, process.host, process.device, "raw")
+    if rank not in spec.raw_ranks:
+        tally = Tally(timeline.workload, rank, timeline.steps(rank))
+        export = _export_msprof if spec.layout == "msprof" else _export_framework
+        kernel_file = export(path, process, timeline, table, tally)
+        if rank in spec.cut_ranks:
+            tally = _cut(kernel_file, timeline, rank)
+        truth = replace(
+            truth,
+            state="cut" if rank in spec.cut_ranks else "ready",
+            rows=int(tally.calls.sum()),
+            shapes=tally.shapes(),
+            collectives=tally.collectives(),
+            steps=tuple(tally.steps),
+        )
+    if not spec.fresh:
+        backdate(path, process.ended_ns + _EXPORT_NS)
+    return truth
+
+
+def _collect(parent: Path, process: Process) -> Path:
+    """Write the capture as it is before any export."""
+    is_bare = process.spec.layout == "msprof"
+    path = parent / (process.prof_folder if is_bare else process.framework_folder)
+    path.mkdir(parents=True)
+    _write(path if is_bare else path / process.prof_folder, prof_files(process))
+    if not is_bare:
+        _write(path, framework_files(process))
+    return path
+
+
+def _export_msprof(
+    path: Path, process: Process, timeline: Timeline, table: KernelTable, tally: Tally
+) -> Path:
+    output, stamp = path / _MSPROF_OUTPUT, process.export_stamp
+    output.mkdir()
+
+    def path_of_slice(number: int) -> Path:
+        part = f"slice_{number}_" if process.spec.slice_rows else ""
+        return output / f"op_summary_{part}{stamp}.csv"
+
+    table.write(timeline, process.rank, path_of_slice)
+    _write(path, {f"device_{process.device}/data/all_file.complete": ""})
+    if process.spec.level > 0:
+        _write(output, {f"op_statistic_{stamp}.csv": summaries.op_statistic(tally, process.device)})
+    return path_of_slice(0)
+
+
+def _export_framework(
+    path: Path, process: Process, timeline: Timeline, table: KernelTable, tally: Tally
+) -> Path:
+    spec, output = process.spec, path / _FRAMEWORK_OUTPUT
+    output.mkdir()
+    files = {}
+    if spec.layout == "sqlite":
+        suffix = f"_{process.rank}" if spec.ranks > 1 else ""
+        kernel_file = output / f"ascend_pytorch_profiler{suffix}.db"
+        write_main_database(kernel_file, timeline, process)
+        write_analysis_database(output / "analysis.db", tally, process)
+    else:
+        kernel_file = output / "kernel_details.csv"
+        table.write(timeline, process.rank, lambda _: kernel_file)
+        files["step_trace_time.csv"] = summaries.step_trace_time(tally, spec, process.device)
+        if spec.level > 0:
+            files["op_statistic.csv"] = summaries.op_statistic(tally, process.device)
+        if spec.level > 0 and spec.ranks > 1:
+            files["communication.json"] = summaries.communication(tally)
+    if spec.layout != "mindspore":
+        files["analyse.done"] = ""
+    _write(output, files)
+    return kernel_file
+
+
+def _cut(kernel_file: Path, timeline: Timeline, rank: int) -> Tally:
+    """End the file inside a row, as a full disk does, and add up the rows before that one."""
+    *steps, last = timeline.steps(rank)
+    tally = Tally(timeline.workload, rank, [*steps, last.cut(0.5)])
+    with kernel_file.open("r+b") as file:
+        whole_lines = sum(map(len, islice(file, 1 + int(tally.calls.sum()))))
+        file.truncate(whole_lines + len(file.readline()) // 2)
+    return tally
+
+
+def _write(folder: Path, files: Mapping[str, str]) -> None:
+    for parent in {(folder / name).parent for name in files}:
+        parent.mkdir(parents=True, exist_ok=True)
+    for name, text in files.items():
+        (folder / name).write_bytes(text.encode())
+
+
+def backdate(folder: Path, epoch_ns: int) -> None:
+    """Make `folder` and all below it look as if last changed at `epoch_ns`."""
+    for path in (folder, *folder.rglob("*")):
+        os.utime(path, ns=(epoch_ns, epoch_ns))

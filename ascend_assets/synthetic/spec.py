@@ -1,0 +1,153 @@
+"""What to generate: the job, how it was profiled, and what is wrong with it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Literal
+
+Layout = Literal["torch", "mindspore", "msprof", "sqlite"]
+
+
+@dataclass(frozen=True)
+class Slowdown:
+    """Calls take `factor` times as long. A condition left at None matches everything."""
+
+    factor: float
+    op_type: str | None = None
+    input_shapes: str | None = None
+    rank: int | None = None
+
+
+@dataclass(frozen=True)
+class ExtraOp:
+    """A vector kernel added to every step, after the forward pass."""
+
+    op_type: str
+    duration_us: float = 100.0
+    calls: int = 1
+    input_shapes: str = "4096,2048"
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class RunSpec:
+    """A profiled training job. The same spec always gives the same bytes."""
+
+    ranks: int = 2
+    steps: int = 3
+    """Recorded steps in each cycle."""
+    layers: int = 2
+    """On each rank. A step has 24 kernels a layer and about 10 more."""
+    tokens: int = 4096
+    token_counts: int = 1
+    """Steps go through this many sequence lengths; each brings about 25 shapes of its own."""
+    seed: int = 0
+
+    # The cluster.
+    ranks_per_host: int = 8
+    hosts: tuple[str, ...] = ()
+    """Default: synthetic-000, synthetic-001 and so on."""
+    first_device: int = 0
+    stages: int = 1
+    """Pipeline stages; consecutive ranks share one."""
+    cube_cores: int = 24
+    clock_mhz: int = 1800
+    link_gb_per_s: float = 200.0
+    cann_version: str = "8.2.RC1"
+    framework_version: str = "2.6.0"
+    environment: Mapping[str, str] = field(default_factory=dict)
+
+    # The profiler.
+    layout: Layout = "torch"
+    level: Literal[0, 1] = 1
+    started: datetime = datetime(2025, 11, 3, 2, tzinfo=UTC)
+    skip_first: int = 9
+    wait: int = 0
+    warmup: int = 1
+    cycles: int = 1
+    host_folders: bool = False
+    metadata: bool = True
+    """Whether world size, parallelism and environment are recorded (for msprof: the rank)."""
+    slice_rows: int = 0
+    """Above 0, msprof splits `op_summary` into slices of this many rows."""
+    fresh: bool = False
+    """Leave the files' times at now. By default they are the capture's, so it has settled."""
+
+    # Noise, as standard deviations relative to a kernel's time.
+    kernel_noise: float = 0.01
+    rank_noise: float = 0.002
+    night_noise: float = 0.0
+    """Drawn from the seed: half of its variance is the whole run's, half each shape's own."""
+
+    # Planted performance faults.
+    slowdowns: tuple[Slowdown, ...] = ()
+    extra_ops: tuple[ExtraOp, ...] = ()
+    dropped_types: tuple[str, ...] = ()
+    stage_imbalance: float = 0.0
+    """The last stage's output head adds about this share of a stage's compute."""
+    idle_us: float = 0.0
+    """Host delay in each step, spent before the tiny kernels."""
+    idle_ranks: tuple[int, ...] | None = None
+    """None: every rank."""
+
+    # Planted data faults.
+    last_step_share: float = 1.0
+    """Collection stops after this share of the kernels of the last cycle's last step."""
+    missing_ranks: tuple[int, ...] = ()
+    raw_ranks: tuple[int, ...] = ()
+    """Collected, but never exported."""
+    cut_ranks: tuple[int, ...] = ()
+    """The kernel table ends inside a row, halfway through its last step."""
+
+    def __post_init__(self) -> None:
+        counts = (self.ranks, self.steps, self.layers, self.stages, self.cycles, self.token_counts)
+        named = {*self.missing_ranks, *self.raw_ranks, *self.cut_ranks, *(self.idle_ranks or ())}
+        named |= {slowdown.rank for slowdown in self.slowdowns if slowdown.rank is not None}
+        if min(counts) < 1:
+            raise ValueError("ranks, steps, layers, stages, cycles and token_counts start at 1")
+        if self.ranks % self.stages:
+            raise ValueError(f"{self.ranks} ranks do not divide into {self.stages} stages")
+        if strangers := named - set(range(self.ranks)):
+            raise ValueError(f"the run has no rank {min(strangers)}")
+        if self.hosts and len(self.hosts) * self.ranks_per_host < self.ranks:
+            raise ValueError(f"{self.ranks} ranks need more than {len(self.hosts)} hosts")
+        if self.cut_ranks and (self.layout == "sqlite" or self.slice_rows):
+            raise ValueError("only a kernel table in one text file can be cut")
+        if not 0 < self.last_step_share <= 1:
+            raise ValueError("last_step_share is above 0 and at most 1")
+
+    @property
+    def ranks_per_stage(self) -> int:
+        return self.ranks // self.stages
+
+    @property
+    def schedule(self) -> dict[str, int]:
+        return {
+            "wait": self.wait,
+            "active": self.steps,
+            "warmup": self.warmup,
+            "repeat": self.cycles,
+            "skip_first": self.skip_first,
+        }
+
+    def step_ids(self, cycle: int) -> range:
+        unrecorded = self.wait + self.warmup
+        first = self.skip_first + cycle * (unrecorded + self.steps) + unrecorded
+        return range(first, first + self.steps)
+
+    def host(self, rank: int) -> str:
+        index = rank // self.ranks_per_host
+        return self.hosts[index] if self.hosts else f"synthetic-{index:03}"
+
+    def device(self, rank: int) -> int:
+        return self.first_device + rank % self.ranks_per_host
+
+    def stage(self, rank: int) -> int:
+        return rank // self.ranks_per_stage
+
+    def group(self, role: str, rank: int) -> range:
+        """The ranks in `rank`'s data-parallel (`dp`) or pipeline (`pp`) group."""
+        width = self.ranks_per_stage
+        if role == "pp":
+            return range(rank % width, self.ranks, width)
+        return range(self.stage(rank) * width, (self.stage(rank) + 1) * width)

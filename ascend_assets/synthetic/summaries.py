@@ -1,0 +1,119 @@
+"""The vendor's small tables: `op_statistic`, `step_trace_time` and `communication.json`."""
+
+import json
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+from ascend_assets.synthetic.kernel_table import csv_cell
+from ascend_assets.synthetic.spec import RunSpec
+from ascend_assets.synthetic.timeline import Call
+from ascend_assets.synthetic.truth import Tally
+
+_STATISTIC_HEADER = (
+    "Device_id,OP Type,Core Type,Count,Total Time(us),Min Time(us),Avg Time(us),Max Time(us),"
+    "Ratio(%)"
+)
+_STEP_HEADER = (
+    "Device_id,Step,Computing,Communication(Not Overlapped),Overlapped,Communication,Free,Stage,"
+    "Bubble,Communication(Not Overlapped and Exclude Receive),Preparing"
+)
+_PREPARING_US = 120.0
+
+
+def op_statistic(tally: Tally, device: int) -> str:
+    groups = defaultdict(list)
+    for index, op in tally.kernels():
+        groups[op.op_type, op.core].append(index)
+    totals = {key: int(tally.total_ns[indices].sum()) for key, indices in groups.items()}
+    rows = []
+    for key, total in sorted(totals.items(), key=lambda item: -item[1]):
+        indices = groups[key]
+        calls = int(tally.calls[indices].sum())
+        times = total, tally.min_ns[indices].min(), total / calls, tally.max_ns[indices].max()
+        share = round(100 * total / sum(totals.values()), 3)
+        rows.append([device, *key, calls, *(round(float(ns) / 1000, 3) for ns in times), share])
+    return _csv(_STATISTIC_HEADER, rows)
+
+
+def step_rows(tally: Tally, spec: RunSpec, device: int) -> list[list[float]]:
+    rows = []
+    for step in tally.steps:
+        exposed, stage = step.exposed_communication_us, step.step_us
+        if spec.layout == "mindspore":
+            # There, Stage is the span of the collectives alone.
+            calls = tally.collective_calls[step.step]
+            ends = [
+                ns for call in calls for ns in (call.start_ns, call.start_ns + call.duration_ns)
+            ]
+            stage = (max(ends, default=0) - min(ends, default=0)) / 1000
+        communication = [exposed, step.overlapped_us, exposed + step.overlapped_us]
+        rest = [step.free_us, stage, 0, exposed, _PREPARING_US]
+        rows.append([device, step.step, step.computing_us, *communication, *rest])
+    return rows
+
+
+def step_trace_time(tally: Tally, spec: RunSpec, device: int) -> str:
+    rows = step_rows(tally, spec, device)
+    if spec.layout == "mindspore":
+        return _csv(_STEP_HEADER.removeprefix("Device_id,"), [row[1:] for row in rows])
+    return _csv(_STEP_HEADER, rows)
+
+
+def kind_of(call: Call) -> str:
+    return "p2p" if call.op.group == "pp" else "collective"
+
+
+def communication(tally: Tally) -> str:
+    steps = {}
+    for step_id, calls in tally.collective_calls.items():
+        steps[f"step{step_id}"] = {
+            kind: _operations([call for call in calls if kind_of(call) == kind])
+            for kind in ("p2p", "collective")
+        }
+    return json.dumps(steps)
+
+
+def _operations(calls: list[Call]) -> dict[str, Any]:
+    found = {
+        f"{call.name}@{call.group_id}": _operation([call], call.start_ns / 1000) for call in calls
+    }
+    return found | {"Total Op Info": _operation(calls)} if calls else {}
+
+
+def _operation(calls: list[Call], start_us: float | None = None) -> dict[str, Any]:
+    transfer_ms = sum(call.transfer_ns for call in calls) / 1e6
+    waiting_ms = sum(call.waiting_ns for call in calls) / 1e6
+    elapsed_ms = sum(call.duration_ns for call in calls) / 1e6
+    megabytes = sum(call.op.payload_bytes for call in calls) / 1e6
+    used = {
+        "Transit Size(MB)": megabytes,
+        "Transit Time(ms)": transfer_ms,
+        "Bandwidth(GB/s)": round(megabytes / transfer_ms, 4),
+        "Large Packet Ratio": 1.0,
+    }
+    unused = dict.fromkeys(used, 0) | {"Size Distribution": {}}
+    return {
+        "Communication Time Info": {
+            **({} if start_us is None else {"Start Timestamp(us)": start_us}),
+            "Elapse Time(ms)": elapsed_ms,
+            "Transit Time(ms)": transfer_ms,
+            "Wait Time(ms)": waiting_ms,
+            "Synchronization Time(ms)": waiting_ms,
+            "Idle Time(ms)": 0,
+            "Wait Time Ratio": round(waiting_ms / elapsed_ms, 4),
+            "Synchronization Time Ratio": round(waiting_ms / elapsed_ms, 4),
+        },
+        "Communication Bandwidth Info": {
+            "RDMA": unused,
+            "HCCS": used | {"Size Distribution": {str(megabytes): [1, transfer_ms]}},
+            "PCIE": unused,
+            "SDMA": used | {"Size Distribution": {}},
+            "SIO": unused,
+        },
+    }
+
+
+def _csv(header: str, rows: Sequence[Sequence[object]]) -> str:
+    lines = [header, *(",".join(csv_cell(str(cell)) for cell in row) for row in rows)]
+    return "\n".join(lines) + "\n"

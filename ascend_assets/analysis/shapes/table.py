@@ -1,0 +1,101 @@
+"""The `shapes` table, and the part of it that each operator family gets as a file."""
+
+from pathlib import PurePosixPath
+
+import pandas as pd
+
+from ascend_assets.analysis.kinds import kind_totals, roll_up
+from ascend_assets.analysis.shapes.decoding import decode, family_of
+from ascend_assets.analysis.shapes.peak import Peak, run_peak
+from ascend_assets.analysis.shapes.tensors import Cells
+from ascend_assets.data import Language, text
+from ascend_assets.model.digest import Digest
+from ascend_assets.model.options import Options
+from ascend_assets.model.tables.shapes import MATMUL_SHAPES, SHAPES, family_columns
+
+_KEYS = ["op_type", "input_shapes", "output_shapes", "input_dtypes", "output_dtypes"]
+_PER_US_TO_TERA = 1e-6
+
+
+def shape_table(digest: Digest, options: Options) -> pd.DataFrame:
+    """One row per type, shapes and dtypes of every decodable family, largest total first."""
+    peak = run_peak(digest, options)
+    kinds = kind_totals(digest)
+    decodable = [each for each in kinds["op_type"].dropna().unique() if family_of(each)]
+    chosen = kinds[kinds["op_type"].isin(decodable)]
+    if chosen.empty:
+        return SHAPES.frame()
+    # Calls that differ only in HF32 share a row, and are held to the higher peak.
+    hf32 = chosen.groupby(_KEYS, dropna=False)["hf32"].transform("max")
+    rows = roll_up(chosen.assign(hf32=hf32), _KEYS)
+    rows = rows.join(_decoded(rows, options.lang))
+    microseconds = rows["mean_us"].where(rows["mean_us"] > 0)
+    rows = rows.assign(
+        share=(rows["total_us"] / kinds["total_us"].sum()).clip(upper=1),
+        tflops=rows["flops"].astype(float) / microseconds * _PER_US_TO_TERA,
+        tbps=rows["bytes"].astype(float) / microseconds * _PER_US_TO_TERA,
+    )
+    return SHAPES.frame(_with_mfu(rows, peak, options.lang) if peak else rows)
+
+
+def family_tables(shapes: pd.DataFrame, op_total_duration: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """The rows of each family that has a type in the top N, by file stem: `matmul_shapes`."""
+    tables = {}
+    for family in dict.fromkeys(filter(None, map(family_of, op_total_duration["OP Type"]))):
+        rows = shapes[shapes["family"] == family].reset_index(drop=True)
+        if not rows.empty:
+            table = _as_original(rows) if family == "matmul" else rows[family_columns(family)]
+            tables[f"{family}_shapes"] = table
+    return tables
+
+
+def _decoded(rows: pd.DataFrame, lang: Language) -> pd.DataFrame:
+    texts = (rows[name].fillna("").tolist() for name in Cells._fields)
+    calls = zip(rows["op_type"].tolist(), map(Cells, *texts), strict=True)
+    # As objects, so that a large integer beside a gap does not pass through a float.
+    fields = pd.DataFrame([decode(op_type, cells, lang) for op_type, cells in calls], dtype=object)
+    needed = ("flops", "bytes", "note", "cube_dtype", "communicates")
+    return fields.assign(**{name: None for name in needed if name not in fields})
+
+
+def _with_mfu(rows: pd.DataFrame, peak: Peak, lang: Language) -> pd.DataFrame:
+    dtypes = rows["cube_dtype"].where(rows["flops"].notna())
+    plain, hf32 = (
+        dtypes.map({dtype: peak.tflops_in(dtype, flag) for dtype in dtypes.dropna().unique()})
+        for flag in (False, True)
+    )
+    peaks = hf32.astype(float).where(rows["hf32"].astype(bool), plain.astype(float))
+    mfu = (rows["tflops"] / peaks).mask(rows["communicates"].eq(True))
+    notes = rows["note"].fillna("").astype("str")
+    for note, applies in (
+        ("above_peak", mfu > 1),
+        ("no_peak", rows["flops"].notna() & peaks.isna()),
+        ("mixed_peaks", mfu.notna() & peak.mixed),
+    ):
+        notes = notes.mask(applies, notes[applies] + " " + text(f"shapes.note.{note}", lang))
+    return rows.assign(
+        peak_tflops=peaks,
+        peak_source=pd.Series(peak.source, index=rows.index).where(peaks.notna()),
+        mfu=mfu.where(mfu <= 1),
+        note=notes.str.strip().where(notes != ""),
+    )
+
+
+def _as_original(rows: pd.DataFrame) -> pd.DataFrame:
+    """Each row points at the first call of its shape, under the original script's field names."""
+    files = rows["source_file"]
+    names = {file: PurePosixPath(file).name for file in files.dropna().unique()}
+    # Only kernel_details heads the column `Type`; the original calls every other one `Op Type`.
+    headers = {
+        file: "Type" if "kernel_details" in name.lower() else "Op Type"
+        for file, name in names.items()
+    }
+    return MATMUL_SHAPES.frame(
+        rows.assign(
+            source_path=files,
+            file_name=files.map(names),
+            row_num=rows["source_row"],
+            type_column=files.map(headers),
+            type_value=rows["op_type"],
+        )
+    )

@@ -1,0 +1,49 @@
+"""A digest made straight from kernel kinds, so that these tests need no files."""
+
+from pathlib import Path
+
+import pandas as pd
+
+from ascend_assets.model.capture import Capture, CaptureFiles, CaptureInfo, Run
+from ascend_assets.model.digest import KIND_COLUMNS, SUMS, CaptureDigest, Digest
+from ascend_assets.model.options import Filter
+
+
+def matmul(m, k, n, total_us, dtype="DT_BF16", **more):
+    return {
+        "op_type": "MatMulV3",
+        "input_shapes": f"{m},{k};{k},{n}",
+        "output_shapes": f"{m},{n}",
+        "input_dtypes": f"{dtype};{dtype}",
+        "output_dtypes": dtype,
+        "input_formats": "ND;ND",
+        "total_us": total_us,
+    } | more
+
+
+def digest_of(kinds, cube_mhz=(33000,), **info):
+    """`kinds` ran on rank 0. There is a capture for each of `cube_mhz`."""
+    defaults = {"core": "AI_CORE", "hf32": False, "calls": 1, "file": "a/kernel_details.csv"}
+    rows = pd.DataFrame([defaults | kind for kind in kinds])
+    texts = [name for name in KIND_COLUMNS if name not in ("hf32", "blocks")]
+    totals = rows.reindex(columns=SUMS, fill_value=0.0).assign(
+        kind=rows.index,
+        rank=0,
+        min_us=rows["total_us"],
+        max_us=rows["total_us"],
+        file=rows["file"],
+        row=rows.index + 2,
+    )
+    capture = Capture(
+        "a", Path("a"), "unknown", "ready", CaptureFiles(), CaptureInfo(**info), "", 0
+    )
+    unused = ("step_totals", "timeline", "step_trace", "collectives", "transfers")
+    return Digest(
+        Run("job", "run", (capture,)),
+        Filter(),
+        tuple((capture, CaptureDigest(cube_mhz=each)) for each in cube_mhz),
+        ranks=pd.DataFrame({"position": range(len(cube_mhz))}),
+        kinds=rows.reindex(columns=KIND_COLUMNS).astype(dict.fromkeys(texts, "str")),
+        totals=totals,
+        **dict.fromkeys(unused, pd.DataFrame()),
+    )

@@ -1,0 +1,44 @@
+"""`ascend-assets demo`."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ascend_assets.cli.console import printable
+from ascend_assets.cli.flags import Lang
+from ascend_assets.data import text
+
+
+def command(
+    folder: Annotated[
+        Path, typer.Argument(metavar="DIR", help="A new or empty folder, or an earlier demo.")
+    ],
+    lang: Lang = "en",
+) -> None:
+    """Write a synthetic cluster archive to try the other commands on.
+
+    Its nights end last night. Planted in them are a regression after a CANN upgrade, a card that
+    keeps straggling, unbalanced pipeline stages, a broken capture and a job that fell silent.
+    Nothing in it was measured on an NPU.
+
+    \b
+    Example:
+      ascend-assets demo demo
+      ascend-assets analyze demo/synthetic-llm-finetune
+    """
+    from ascend_assets.synthetic.demo import JOBS, write_demo
+
+    runs = write_demo(folder)
+    count = sum(map(len, runs.values()))
+    width = max(map(len, runs))
+    newest = runs[JOBS[0].name][-1].folder
+    lines = [
+        text("demo.written", lang, runs=count, jobs=len(runs), path=folder),
+        *(f"  {job.name:{width}}  {job.describe(lang)}" for job in JOBS),
+        text("demo.next", lang),
+        f"  ascend-assets analyze {shlex.quote(str(newest))}",
+        f"  ascend-assets up {shlex.quote(str(folder))}",
+    ]
+    print(printable("\n".join(lines)))

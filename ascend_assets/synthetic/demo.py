@@ -1,0 +1,106 @@
+"""The demo archive: some nights of a small synthetic cluster, each job with a story of its own."""
+
+import shutil
+from dataclasses import dataclass, replace
+from datetime import date, datetime, time, timedelta
+from pathlib import Path
+
+from ascend_assets.data import LANGUAGES, Language, text
+from ascend_assets.model.errors import InputError, WriteError
+from ascend_assets.synthetic.run import RunSpec, Slowdown, Truth, write_run
+from ascend_assets.synthetic.transformer import UP_PROJECTION
+
+REGRESSION = Slowdown(2.2, "MatMulV3", UP_PROJECTION)
+SLOW_HOST, SLOW_DEVICE = "synthetic-node-2", 5
+
+_MARKER = ".ascend-assets-demo"
+_FIRST_JOB_STARTS = time(22)
+_BETWEEN_JOBS = timedelta(minutes=15)
+
+
+@dataclass(frozen=True)
+class DemoJob:
+    story: str
+    """What is planted in it; also the key of the sentence that says so."""
+    name: str
+    nights: tuple[RunSpec, ...]
+    """Oldest first."""
+    nights_missed: int = 0
+
+    def describe(self, lang: Language) -> str:
+        return text(f"demo.story.{self.story}", lang, host=SLOW_HOST, device=SLOW_DEVICE)
+
+
+def _jobs() -> tuple[DemoJob, ...]:
+    usual = RunSpec(ranks=4, layers=6, night_noise=0.005, cann_version="8.2.RC1")
+    pretrain = replace(usual, hosts=("synthetic-node-1",), layers=8)
+    upgraded = replace(pretrain, cann_version="8.3.RC1", slowdowns=(REGRESSION,))
+    slow_card = (Slowdown(1.15, rank=SLOW_DEVICE),)
+    finetune = replace(usual, ranks=8, hosts=(SLOW_HOST,), layers=4, slowdowns=slow_card)
+    pipeline = replace(finetune, stages=2, stage_imbalance=0.12, tokens=2048)
+    rollout = replace(usual, hosts=("synthetic-node-3",), tokens=1024, idle_us=6000)
+    broken = replace(rollout, cut_ranks=(1,), raw_ranks=(3,))
+    vision = replace(usual, hosts=("synthetic-node-4",), tokens=8192)
+    reward = replace(usual, ranks=2, hosts=("synthetic-node-5",), layout="mindspore")
+    return (
+        DemoJob("regression", "synthetic-llm-pretrain", (pretrain,) * 6 + (upgraded,) * 3),
+        DemoJob("straggler", "synthetic-llm-finetune", (finetune,) * 3),
+        DemoJob("pipeline", "synthetic-pipeline", (pipeline,) * 3),
+        DemoJob("broken", "synthetic-rl-rollout", (rollout, rollout, broken)),
+        DemoJob("healthy", "synthetic-vision", (vision,) * 7),
+        DemoJob("silent", "synthetic-reward-model", (reward,) * 5, nights_missed=3),
+    )
+
+
+JOBS = _jobs()
+
+
+def write_demo(folder: Path, today: date | None = None) -> dict[str, list[Truth]]:
+    """Write `folder/<job>/<date>/<captures>`; return each job's runs, oldest first.
+
+    The last night is the one before `today`. An earlier demo in `folder` is replaced.
+    """
+    last_night = (today or date.today()) - timedelta(days=1)
+    try:
+        _claim(folder)
+        return {
+            job.name: _write_job(folder / job.name, job, number, last_night)
+            for number, job in enumerate(JOBS)
+        }
+    except OSError as error:
+        path, cause = str(error.filename or folder), error.strerror or str(error)
+        raise WriteError("error.cannot_write", path=path, cause=cause) from error
+
+
+def _claim(folder: Path) -> None:
+    """Label the folder first, so that even an interrupted demo is known for what it is."""
+    is_free = not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
+    if not is_free and not (folder / _MARKER).is_file():
+        raise InputError("demo.occupied", path=str(folder))
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / _MARKER).touch()
+    (folder / "README.md").write_text("\n".join(map(_readme, LANGUAGES)), encoding="utf-8")
+
+
+def _readme(lang: Language) -> str:
+    stories = "\n".join(f"- `{job.name}`: {job.describe(lang)}" for job in JOBS)
+    return f"# {text('demo.title', lang)}\n\n{text('demo.about', lang)}\n\n{stories}\n"
+
+
+def _write_job(folder: Path, job: DemoJob, number: int, last_night: date) -> list[Truth]:
+    _remove_earlier_captures(folder)
+    runs = []
+    for index, spec in enumerate(job.nights):
+        night = last_night - timedelta(days=job.nights_missed + len(job.nights) - 1 - index)
+        started = datetime.combine(night, _FIRST_JOB_STARTS).astimezone() + number * _BETWEEN_JOBS
+        tonight = replace(spec, started=started, seed=100 * number + index)
+        runs.append(write_run(folder / night.isoformat(), tonight))
+    return runs
+
+
+def _remove_earlier_captures(job_folder: Path) -> None:
+    """Only what a demo wrote: people try their own captures in this folder too."""
+    for capture in list(job_folder.glob("*/synthetic-node-*_ascend_??")):
+        shutil.rmtree(capture)
+        if not any(capture.parent.iterdir()):
+            capture.parent.rmdir()

@@ -138,7 +138,7 @@ def _insert_kernels(database: _Database, rows: Rows, timeline: Timeline, process
     table = np.column_stack([rows.numbers, rows.ops, rows.start_ns, rows.duration_ns])
     for number, index, start, duration in table[~rows.is_collective].tolist():
         op = timeline.workload.ops[index]
-        cells = description(op, process.spec.level)
+        cells = description(op, process.spec)
         place = process.device, number, number, process.pid, id_of(_TASK_TYPES[op.core])
         tasks.append((start, start + duration, *place, NO_MODEL, COMPUTE_STREAM, number, NO_MODEL))
         texts = [cells[column] for column in _TEXTS_OF_A_KERNEL]

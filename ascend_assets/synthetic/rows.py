@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ascend_assets.synthetic.ops import Op, Tensor, shapes_text
+from ascend_assets.synthetic.spec import RunSpec
 from ascend_assets.synthetic.timeline import Call, Step, Timeline
 from ascend_assets.synthetic.workload import Floats, Ints, Mask, Workload
 
@@ -65,12 +66,12 @@ def _grouped(steps: Iterator[Step]) -> Iterator[list[Step]]:
         yield group
 
 
-def description(op: Op, level: int) -> dict[str, str]:
+def description(op: Op, spec: RunSpec) -> dict[str, str]:
     """The cells that are the same in every call, under their `kernel_details` names."""
-    is_collective, mixed = op.group is not None, op.core == "MIX_AIC"
+    level, is_collective, mixed = spec.level, op.group is not None, op.core == "MIX_AIC"
     detailed = level > 0 and not is_collective
     return {
-        "Name": op.name,
+        "Name": f"Default/{op.op_type}-op0/{op.name}" if spec.layout == "mindspore" else op.name,
         "Type": op.op_type if level > 0 else NOT_AVAILABLE,
         "OP State": "dynamic" if detailed else NOT_AVAILABLE,
         "Accelerator Core": op.core if level > 0 or is_collective else NOT_AVAILABLE,

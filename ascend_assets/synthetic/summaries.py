@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from ascend_assets.synthetic.kernel_table import csv_cell
 from ascend_assets.synthetic.spec import RunSpec
+from ascend_assets.synthetic.text_table import csv_cell
 from ascend_assets.synthetic.timeline import Call
 from ascend_assets.synthetic.truth import Tally
 
@@ -92,7 +92,7 @@ def _operation(calls: list[Call], start_us: float | None = None) -> dict[str, An
         "Bandwidth(GB/s)": round(megabytes / transfer_ms, 4),
         "Large Packet Ratio": 1.0,
     }
-    unused = dict.fromkeys(used, 0) | {"Size Distribution": {}}
+    unused: dict[str, object] = dict.fromkeys(used, 0) | {"Size Distribution": {}}
     return {
         "Communication Time Info": {
             **({} if start_us is None else {"Start Timestamp(us)": start_us}),

@@ -96,8 +96,9 @@ class Timeline:
 
     def _tonight(self) -> Floats:
         random, sigma = self._random(_NIGHT), self.spec.night_noise / np.sqrt(2)
-        factors = random.normal(1, sigma) * random.normal(1, sigma, len(self.workload.ops))
-        return self.workload.nanoseconds * factors
+        each = random.normal(1, sigma, len(self.workload.ops))
+        tonight: Floats = self.workload.nanoseconds * each * random.normal(1, sigma)
+        return tonight
 
     def _draw(self, rank: int, step_id: int) -> tuple[Ints, Ints, Ints]:
         """A step's kernels, their durations, and their starts if collectives took no time."""

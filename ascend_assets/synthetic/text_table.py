@@ -52,7 +52,7 @@ class KernelTable:
         self._spec = workload.spec
         self._counters = Counters(workload)
         self._has_counters = np.array([bool(op.ratios) for op in workload.ops])
-        described = [description(op, self._spec.level) for op in workload.ops]
+        described = [description(op, self._spec) for op in workload.ops]
         self._cells = {
             column: pa.array([csv_cell(cells[column]) for cells in described])
             for column in described[0]

@@ -1,0 +1,84 @@
+import shutil
+from datetime import date, datetime, timedelta
+from statistics import mean
+
+import pytest
+
+from ascend_assets.synthetic.demo import REGRESSION, SLOW_DEVICE, SLOW_HOST, write_demo
+from tests.synthetic.files import contents
+
+TODAY = date(2026, 3, 10)
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return tmp_path_factory.mktemp("demo")
+
+
+@pytest.fixture(scope="module")
+def jobs(folder):
+    return write_demo(folder, TODAY)
+
+
+def step_us(run):
+    return mean(step.step_us for step in run.steps)
+
+
+def test_nights_end_last_night_except_for_the_silent_job(jobs):
+    last = {job: runs[-1].folder.name for job, runs in jobs.items()}
+    assert last == dict.fromkeys(jobs, "2026-03-09") | {"synthetic-reward-model": "2026-03-06"}
+    newest = max(path.stat().st_mtime for runs in jobs.values() for path in runs[-1].paths)
+    assert datetime.fromtimestamp(newest).date() < TODAY
+
+
+def test_the_upgrade_costs_a_clear_share_of_the_step_in_one_shape(jobs):
+    runs = jobs["synthetic-llm-pretrain"]
+    assert [run.spec.cann_version for run in runs] == ["8.2.RC1"] * 6 + ["8.3.RC1"] * 3
+    assert min(map(step_us, runs[6:])) > 1.08 * max(map(step_us, runs[:6]))
+    before, after = runs[5].shapes, runs[6].shapes
+    slower = [key for key in before if after[key].total_us > 1.05 * before[key].total_us]
+    assert slower == [(REGRESSION.op_type, REGRESSION.input_shapes)]
+
+
+def test_the_healthy_job_is_steady(jobs):
+    times = [step_us(run) for run in jobs["synthetic-vision"]]
+    assert max(times) < 1.02 * min(times)
+
+
+@pytest.mark.parametrize("job", ["synthetic-llm-finetune", "synthetic-pipeline"])
+def test_the_same_card_is_the_slowest_every_night(jobs, job):
+    for run in jobs[job]:
+        slowest = max(run.captures, key=lambda capture: capture.steps[0].computing_us)
+        assert (slowest.host, slowest.device) == (SLOW_HOST, SLOW_DEVICE)
+
+
+def test_only_one_run_is_broken(jobs):
+    runs = [run for runs in jobs.values() for run in runs]
+    broken = [run for run in runs if {capture.state for capture in run.captures} != {"ready"}]
+    assert broken == [jobs["synthetic-rl-rollout"][-1]]
+
+
+def test_a_later_demo_replaces_the_earlier_and_keeps_the_users_files(jobs, folder, tmp_path, cli):
+    copy = shutil.copytree(folder, tmp_path / "demo")
+    note = copy / "synthetic-vision" / "2026-03-09" / "note.txt"
+    note.write_text("mine")
+
+    done = cli("demo", copy, "--lang", "zh")
+
+    assert done.returncode == 0
+    assert "6 个作业共 30 次合成采集" in done.stdout
+    assert "measured on an NPU" in (copy / "README.md").read_text(encoding="utf-8")
+    assert list(note.parent.iterdir()) == [note]
+    last_night = str(date.today() - timedelta(days=1))
+    nights = sorted(path.name for path in (copy / "synthetic-pipeline").iterdir())
+    assert (len(nights), nights[-1]) == (3, last_night)
+
+
+@pytest.mark.parametrize("target", [".", "README.md", "README.md/demo"])
+def test_what_is_not_a_demo_is_left_alone(tmp_path, cli, target):
+    (tmp_path / "README.md").write_text("mine")
+    before = contents(tmp_path)
+    done = cli("demo", tmp_path / target)
+    assert (done.returncode, done.stdout) == (1, "")
+    assert str(tmp_path / target) in done.stderr
+    assert contents(tmp_path) == before

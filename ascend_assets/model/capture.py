@@ -79,6 +79,8 @@ class Capture:
     copy_of: str | None = None
     """The capture of the same run that this one repeats. A copy is named, and never counted."""
     problems: tuple[Problem, ...] = ()
+    content_key: str = ""
+    """A hash of its table's size and ends, which a copy shares. Empty without a table."""
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,175 @@
+"""A run in the making, and the rules for whether two of them were collected together."""
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import Self
+
+from ascend_assets.model.capture import Capture
+from ascend_assets.model.profiler_schedule import Schedule
+
+Span = tuple[int, int]
+Identity = tuple[object, ...]
+Slot = tuple[object, ...]
+"""A place that only one process of a run can hold, such as a rank."""
+
+
+def identity_of(capture: Capture) -> Identity:
+    """Equal for a capture and its copies."""
+    info = capture.info
+    if not (capture.content_key or info.started_ns or info.ended_ns):
+        return (capture.name,)
+    return info.rank, info.host, info.devices, info.started_ns, info.ended_ns, capture.content_key
+
+
+def sure_rank(capture: Capture) -> int | None:
+    """MindSpore writes rank 0 when it does not know the rank."""
+    info = capture.info
+    doubtful = capture.producer == "mindspore" and info.rank == 0 and info.world_size is None
+    return None if doubtful and info.devices else info.rank
+
+
+def time_span(capture: Capture) -> Span | None:
+    times = [time for time in (capture.info.started_ns, capture.info.ended_ns) if time]
+    return (times[0], times[-1]) if times else None
+
+
+def step_span(capture: Capture) -> Span | None:
+    """The steps of the capture's schedule cycle, even if it lacks some; else those it has."""
+    first, last = capture.info.first_step, capture.info.last_step
+    if first is None or last is None:
+        return None
+    if capture.info.schedule:
+        schedule = Schedule(**capture.info.schedule)
+        cycle = schedule.cycle_of(first)
+        if cycle is not None and last in (window := schedule.recorded_steps(cycle)):
+            return window[0], window[-1]
+    return first, last
+
+
+def overlap(one: Span, other: Span) -> int:
+    """Negative by the gap between them, if there is one."""
+    return min(one[1], other[1]) - max(one[0], other[0])
+
+
+def simultaneous(one: Span, other: Span) -> bool:
+    """Whether they share half of the shorter one. Consecutive cycles only touch at the edges."""
+    return overlap(one, other) >= min(one[1] - one[0], other[1] - other[0]) / 2
+
+
+@dataclass(eq=False)
+class Cluster:
+    """Captures known to belong to one run, with what is needed to test others against them."""
+
+    captures: list[Capture]
+    folders: tuple[str, ...]
+    """The deepest folder that holds them all."""
+    time: Span | None
+    """One member's, so that a cluster cannot creep into the next cycle as it grows."""
+    steps: Span | None
+    settings: dict[str, object]
+    """What the ranks of one job have in common, where they say it."""
+    identities: set[Identity]
+    hosts: set[str | None]
+    holds: dict[Slot, set[Identity]] = field(default_factory=lambda: defaultdict(set))
+    needs_free: dict[Slot, set[Identity]] = field(default_factory=lambda: defaultdict(set))
+    ranked: bool = False
+    anonymous: bool = False
+    name: str | None = None
+    """The name of the existing run that this is."""
+
+    @classmethod
+    def of(cls, capture: Capture, folders: tuple[str, ...]) -> Self:
+        info, identity, rank = capture.info, identity_of(capture), sure_rank(capture)
+        settings = {"world_size": info.world_size, "parallelism": info.parallelism}
+        cluster = cls(
+            captures=[capture],
+            folders=folders,
+            time=time_span(capture),
+            steps=step_span(capture),
+            settings={name: value for name, value in settings.items() if value},
+            identities={identity},
+            hosts={info.host},
+            ranked=rank is not None,
+            anonymous=rank is None and not info.devices,
+        )
+        held, needed = _slots(capture, rank)
+        for slot in held:
+            cluster.holds[slot].add(identity)
+        for slot in needed:
+            cluster.needs_free[slot].add(identity)
+        return cluster
+
+    def distance(self, other: Self) -> float:
+        """Between the middles of their collection times, in nanoseconds."""
+        if self.time is None or other.time is None:
+            return math.inf
+        return abs(sum(self.time) - sum(other.time)) / 2
+
+    def agrees_with(self, other: Self) -> bool:
+        """Whether anything other than time keeps the two apart."""
+        if self.name and other.name:
+            return False
+        if self.steps and other.steps and overlap(self.steps, other.steps) < 0:
+            return False
+        if any(other.settings.get(name, value) != value for name, value in self.settings.items()):
+            return False
+        if self._repeats_elsewhere(other):
+            return False
+        small, large = sorted((self, other), key=lambda cluster: len(cluster.captures))
+        return not (_clash(small.needs_free, large.holds) or _clash(small.holds, large.needs_free))
+
+    def absorb(self, other: Self) -> None:
+        self.captures += other.captures
+        self.folders = common_folders(self.folders, other.folders)
+        self.time = self.time or other.time
+        if self.steps and other.steps:
+            self.steps = min(self.steps[0], other.steps[0]), max(self.steps[1], other.steps[1])
+        self.steps = self.steps or other.steps
+        self.settings |= other.settings
+        self.identities |= other.identities
+        self.hosts |= other.hosts
+        for mine, theirs in ((self.holds, other.holds), (self.needs_free, other.needs_free)):
+            for slot, identities in theirs.items():
+                mine[slot] |= identities
+        self.ranked |= other.ranked
+        self.anonymous &= other.anonymous
+        self.name = self.name or other.name
+
+    def _repeats_elsewhere(self, other: Self) -> bool:
+        """A folder of nothing but copies, beside the originals' folder, is a run of its own."""
+        nested = common_folders(self.folders, other.folders) in (self.folders, other.folders)
+        return not nested and (
+            self.identities <= other.identities or other.identities <= self.identities
+        )
+
+
+def common_folders(one: tuple[str, ...], other: tuple[str, ...]) -> tuple[str, ...]:
+    pairs = enumerate(zip(one, other, strict=False))
+    return one[: next((i for i, (a, b) in pairs if a != b), min(len(one), len(other)))]
+
+
+def _slots(capture: Capture, rank: int | None) -> tuple[list[Slot], list[Slot]]:
+    """The slots that a capture holds, and those that no other capture of its run may hold.
+
+    Two ranks may share a host name and a device, as containers do. Where a rank is unknown, host
+    and device stand for it, and an unknown host may be any host.
+    """
+    info = capture.info
+    held: list[Slot] = [("device", host, d) for d in info.devices for host in (info.host, "any")]
+    if rank is not None:
+        return [("rank", rank), *held], [("rank", rank)]
+    if info.devices:
+        rivals = (info.host, None) if info.host else ("any",)
+        return held, [("device", host, device) for device in info.devices for host in rivals]
+    # With nothing else to go by, two tables that start in the same instant are one process's.
+    instant: list[Slot] = [("start", info.started_ns)] if info.started_ns else []
+    return instant, instant
+
+
+def _clash(one: dict[Slot, set[Identity]], other: dict[Slot, set[Identity]]) -> bool:
+    """Whether a slot is claimed from both sides, other than by copies of one capture."""
+    return any(
+        slot in other and not (mine <= other[slot] or other[slot] <= mine)
+        for slot, mine in one.items()
+    )

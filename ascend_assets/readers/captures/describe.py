@@ -1,0 +1,142 @@
+"""Turn a sighting into captures: read the metadata, look at the tables' ends, tell the state."""
+
+import hashlib
+import math
+import time
+from dataclasses import replace
+from pathlib import Path
+
+from ascend_assets.model.capture import Capture, CaptureFiles, CaptureInfo
+from ascend_assets.model.errors import AscendAssetsError
+from ascend_assets.model.message import Message, Problem, problem
+from ascend_assets.readers.captures import archives
+from ascend_assets.readers.captures.choice import Pick
+from ascend_assets.readers.captures.metadata import read_metadata
+from ascend_assets.readers.captures.names import archive_stem
+from ascend_assets.readers.captures.scan import scan
+from ascend_assets.readers.captures.sighting import Sighting, Tables, fingerprint
+from ascend_assets.readers.captures.states import aged, diagnose
+
+_END_BYTES = 16_384
+_SQLITE_MAGIC = b"SQLite format 3\0"
+
+
+def describe(
+    sighting: Sighting, now: float | None = None, scratch: Path | None = None
+) -> tuple[Capture, ...]:
+    """A folder or file is one capture; an archive holds any number. Never raises.
+
+    An archive that cannot be read stands as one capture with an `unreadable_archive` error.
+    """
+    if not sighting.is_archive:
+        return (aged(_describe_one(sighting), time.time() if now is None else now),)
+    try:
+        return _describe_archive(sighting, scratch)
+    except AscendAssetsError as error:
+        capture = Capture(
+            name=sighting.name,
+            path=sighting.path,
+            producer="unknown",
+            state="export_failed",
+            files=CaptureFiles(),
+            info=CaptureInfo(),
+            fingerprint=sighting.fingerprint,
+            modified=sighting.modified,
+            problems=(Problem(archives.UNREADABLE, "error", error.message),),
+        )
+        return (capture,)
+
+
+def _describe_one(sighting: Sighting) -> Capture:
+    tables, problems = _looked_into(sighting.tables)
+    sighting = replace(sighting, tables=tables)
+    files = tables.capture_files()
+    metadata = read_metadata(sighting, files)
+    state, diagnosis = diagnose(sighting, metadata.producer)
+    problems += [*diagnosis, *sighting.problems, *tables.problems, *metadata.problems]
+    return Capture(
+        name=sighting.name,
+        path=sighting.path,
+        producer=metadata.producer,
+        state=state,
+        # Where every table is empty, the diagnosis has said so, and the reader need not try.
+        files=files if tables.usable else replace(files, kernels=(), statistics=(), database=None),
+        info=metadata.info,
+        fingerprint=sighting.fingerprint,
+        modified=sighting.modified,
+        problems=tuple(problems),
+        content_key=_content_key(tables),
+    )
+
+
+def _looked_into(tables: Tables) -> tuple[Tables, list[Problem]]:
+    """Correct the choice of files by what their names and sizes could not tell."""
+    if len(tables.kernels.files) != 1:
+        return tables, []
+    (file,) = tables.kernels.files
+    head = _read(file.path, 0)
+    if head.startswith(_SQLITE_MAGIC):
+        return replace(tables, kernels=Pick(), database=tables.kernels), []
+    header_only = file.name.lower().endswith(".csv") and b"\n" not in head.strip()
+    if header_only and file.size < _END_BYTES and tables.spare_kernels.has_content:
+        read = tables.spare_kernels.files[0].name
+        note = problem("other_export", "info", file=file.name, read=read)
+        return replace(tables, kernels=tables.spare_kernels), [note]
+    return tables, []
+
+
+def _content_key(tables: Tables) -> str:
+    sources = (tables.kernels, tables.database, tables.statistics, tables.step_trace)
+    file = next((file for pick in sources for file in pick.files if file.size), None)
+    if file is None:
+        return ""
+    ends = _read(file.path, 0) + _read(file.path, max(0, file.size - _END_BYTES))
+    return hashlib.blake2b(b"%d %b" % (file.size, ends), digest_size=12).hexdigest()
+
+
+def _read(path: str, offset: int) -> bytes:
+    """Nothing from a file that cannot be read: the reader names it."""
+    try:
+        with Path(path).open("rb") as file:
+            file.seek(offset)
+            return file.read(_END_BYTES)
+    except OSError:
+        return b""
+
+
+def _describe_archive(archive: Sighting, scratch: Path | None) -> tuple[Capture, ...]:
+    with archives.scratch_folder(scratch) as temporary:
+        # The members may lie at the top, and then the archive's name stands for their folder's.
+        folder = temporary / (archive_stem(archive.path.name).lstrip(".") or "archive")
+        notes = archives.unpack_for_discovery(archive.path, folder)
+        found = scan(folder)
+        inside = [_describe_one(one) for one in found.sightings if not one.is_archive]
+        captures = [_as_member(capture, folder, archive) for capture in inside]
+    notes += [_with_path(note, folder, archive.path) for note in found.problems]
+    if captures:
+        captures[0] = replace(captures[0], problems=(*captures[0].problems, *notes))
+    elif notes:
+        raise AscendAssetsError(notes[0].message.key, **notes[0].message.values)
+    return tuple(captures)
+
+
+def _as_member(capture: Capture, folder: Path, archive: Sighting) -> Capture:
+    member = capture.path.relative_to(folder)
+    capture = replace(
+        archives.moved(capture, folder, archive.path),
+        name="/".join((archive.name, *member.parts)),
+        archive=archive.path,
+        fingerprint=fingerprint((), (archive.fingerprint, member.parts)),
+        modified=archive.modified,
+        problems=tuple(_with_path(found, folder, archive.path) for found in capture.problems),
+    )
+    return aged(capture, math.inf)  # Nothing in an archive is still being written.
+
+
+def _with_path(found: Problem, old: Path, new: Path) -> Problem:
+    """A message about unpacked files, as one about the archive's members."""
+    values = {
+        key: value.replace(str(old), str(new)) if isinstance(value, str) else value
+        for key, value in found.message.values.items()
+    }
+    return replace(found, message=Message(found.message.key, values))

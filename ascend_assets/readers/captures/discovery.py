@@ -1,0 +1,77 @@
+"""Find the runs under a path in one go. A watcher takes the same steps, with a cache between."""
+
+import os
+import re
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from ascend_assets.model.capture import Capture, Run
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.message import Problem
+from ascend_assets.readers.captures import archives
+from ascend_assets.readers.captures.contents import OUR_OUTPUTS
+from ascend_assets.readers.captures.describe import describe
+from ascend_assets.readers.captures.grouping import group_runs
+from ascend_assets.readers.captures.layout import Layout
+from ascend_assets.readers.captures.names import archive_stem
+from ascend_assets.readers.captures.scan import Scan, scan
+
+# What a folder without captures is, by a name in it. The first that matches gives the message.
+_NOT_CAPTURES = {
+    "old_mindspore": r"(aicore|aicpu)_intermediate_.*",
+    "cluster_analysis": r"cluster_(step_trace_time\.csv|communication.*\.json|analysis\.db)",
+    "kernel_evidence": r"OPPROF_.*|visualize_data\.bin|(OpBasicInfo|.*_(instr|code)_exe).*\.csv",
+    "our_output": "|".join(map(re.escape, sorted(OUR_OUTPUTS))),
+    "other_archive": r".*\.(rar|7z|zst)",
+    "only_timeline": r"trace_view\.json|msprof_.*\.json",
+    "other_tables": r"[^.~].*\.(csv|csv\.gz|tsv|xlsx|db)",
+    "only_metadata": r"profiler_(info.*|metadata)\.json|info\.json.*|sample\.json",
+}
+
+
+@dataclass(frozen=True)
+class Found:
+    runs: tuple[Run, ...]
+    problems: tuple[Problem, ...]
+    """What was skipped on the way and belongs to no run, such as a folder that cannot be read."""
+
+
+def find_runs(
+    path: Path, *, clock_slack_seconds: float | None = None, layout: str | None = None
+) -> Found:
+    """The runs in a folder, a file or an archive. Raises `InputError` if it holds no capture."""
+    parsed_layout = Layout.parse(layout) if layout else None
+    if not os.path.lexists(path):
+        raise InputError("error.no_such_path", path=str(path))
+    found = scan(path)
+    now = time.time()
+    captures: list[Capture] = []
+    problems = list(found.problems)
+    for sighting in found.sightings:
+        for capture in describe(sighting, now):
+            if any(problem.check == archives.UNREADABLE for problem in capture.problems):
+                problems += capture.problems
+            else:
+                captures.append(capture)
+    if not captures:
+        raise _nothing_found(path, found, problems)
+    runs = group_runs(
+        captures,
+        root_name=archive_stem(Path(os.path.normpath(path.absolute())).name),
+        layout=parsed_layout,
+        clock_slack_seconds=clock_slack_seconds,
+        across_jobs=True,
+    )
+    return Found(runs, tuple(problems))
+
+
+def _nothing_found(path: Path, found: Scan, problems: list[Problem]) -> InputError:
+    if problems:
+        message = min(problems, key=lambda problem: problem.severity != "error").message
+        return InputError(message.key, **message.values)
+    for key, pattern in _NOT_CAPTURES.items():
+        if name := min(filter(re.compile(pattern).fullmatch, found.other_names), default=None):
+            return InputError(f"discovery.{key}", path=str(path), name=name)
+    is_empty = path.is_dir() and not any(path.iterdir())
+    return InputError("discovery.empty" if is_empty else "discovery.no_capture", path=str(path))

@@ -1,0 +1,72 @@
+"""Ranks that appear twice: copies inside a run, and rivals that had to start another."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+from itertools import pairwise
+
+from ascend_assets.model.capture import Capture, Run
+from ascend_assets.model.message import Message, Problem
+from ascend_assets.readers.captures.cluster import (
+    Identity,
+    identity_of,
+    overlap,
+    simultaneous,
+    step_span,
+    sure_rank,
+    time_span,
+)
+
+_CHECK = "duplicate_rank"
+
+
+def with_copies_marked(captures: Sequence[Capture]) -> list[Capture]:
+    """The original is the one that is not archived, and then the one with the shortest name."""
+    originals: dict[Identity, Capture] = {}
+    marked = []
+    for capture in sorted(captures, key=lambda c: (bool(c.archive), len(c.name), c.name)):
+        original = originals.setdefault(identity_of(capture), capture)
+        if original is not capture:
+            problems = (*capture.problems, _warning("copy", original=original.name))
+            capture = replace(capture, copy_of=original.name, problems=problems)
+        marked.append(capture)
+    return marked
+
+
+def without_false_rank_zero(captures: list[Capture]) -> list[Capture]:
+    """If several of a run's processes claim rank 0, the doubtful ones did not know their rank."""
+    if sum(capture.info.rank == 0 and not capture.copy_of for capture in captures) < 2:
+        return captures
+    return [replace(c, info=replace(c.info, rank=sure_rank(c))) for c in captures]
+
+
+def with_rivals_named(runs: list[Run]) -> list[Run]:
+    """Warn both runs where one folder holds different captures of a rank from the same time."""
+    by_slot = defaultdict(list)
+    for index, run in enumerate(runs):
+        for capture in run.captures:
+            if (time := time_span(capture)) and not capture.copy_of:
+                info = capture.info
+                process = (info.host, info.devices) if info.rank is None else info.rank
+                by_slot[capture.name.rpartition("/")[0], process].append((time, index, capture))
+    warnings: dict[int, Problem] = {}
+    for holders in by_slot.values():
+        holders.sort(key=lambda holder: holder[:2])
+        for (time, index, one), (other_time, other_index, other) in pairwise(holders):
+            if index != other_index and simultaneous(time, other_time) and _same_steps(one, other):
+                found = _warning("rival", capture=one.name, other=other.name)
+                warnings.setdefault(index, found)
+                warnings.setdefault(other_index, found)
+    return [
+        replace(run, problems=(*run.problems, warnings[index])) if index in warnings else run
+        for index, run in enumerate(runs)
+    ]
+
+
+def _same_steps(one: Capture, other: Capture) -> bool:
+    steps, other_steps = step_span(one), step_span(other)
+    return not (steps and other_steps) or overlap(steps, other_steps) >= 0
+
+
+def _warning(kind: str, **values: str) -> Problem:
+    return Problem(_CHECK, "warning", Message(f"health.{_CHECK}.{kind}", dict(values)))

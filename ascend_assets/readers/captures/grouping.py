@@ -1,0 +1,123 @@
+"""Group captures into runs. No file records a run, so it is inferred; nothing here reads a file."""
+
+import re
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import replace
+
+from ascend_assets.data import thresholds
+from ascend_assets.model.capture import Capture, Run
+from ascend_assets.model.errors import UsageError
+from ascend_assets.readers.captures import duplicates
+from ascend_assets.readers.captures.cluster import Cluster
+from ascend_assets.readers.captures.layout import Layout, Place, place_of
+from ascend_assets.readers.captures.merging import merge_labelled, merge_timed, merge_upwards
+from ascend_assets.readers.captures.run_names import RunNamer
+
+_MACHINE_FOLDER = re.compile(
+    r"(host|node|worker|server|machine|pod|rank|device|npu|card)[\W_]*(\d.*|[a-z])"
+    r"|\d+([._-]\d+){3}",
+    re.IGNORECASE,
+)
+
+Label = tuple[str, str | None]
+"""A job, and the run that the layout names, if it does."""
+
+
+def group_runs(
+    captures: Iterable[Capture],
+    *,
+    root_name: str,
+    layout: Layout | None = None,
+    clock_slack_seconds: float | None = None,
+    existing: Mapping[str, Collection[str]] | None = None,
+    taken: Iterable[str] = (),
+    across_jobs: bool = False,
+) -> tuple[Run, ...]:
+    """The runs of one root's captures, by job and then by time.
+
+    `existing` maps the name of each known run to its members' names. They stay together under that
+    name; a new capture may join one such run, and never merges two. New names avoid `taken`.
+    With `across_jobs`, the first folders below the root may also be the hosts of a single job.
+    """
+    slack_ns = _slack_ns(clock_slack_seconds)
+    existing = existing or {}
+    labels: dict[Cluster, Label] = {}
+    for label, clusters in _seeds(captures, root_name, layout, existing).items():
+        if not all(cluster.name for cluster in clusters):
+            clusters = merge_upwards(clusters, slack_ns)
+            clusters = merge_labelled(clusters) if label[1] else clusters
+        labels.update(dict.fromkeys(clusters, label))
+    if across_jobs and layout is None:
+        merged = merge_timed(list(labels), slack_ns, _may_be_one_job)
+        labels = {c: (c.folders[0] if c.folders else root_name, None) for c in merged}
+
+    def order(cluster: Cluster) -> tuple[object, ...]:
+        return labels[cluster][0], cluster.time or (), min(c.name for c in cluster.captures)
+
+    namer = RunNamer([*existing, *taken])
+    runs = [
+        Run(labels[c][0], c.name or namer.name(*labels[c], c), _members(c))
+        for c in sorted(labels, key=order)
+    ]
+    return tuple(duplicates.with_rivals_named(runs))
+
+
+def _slack_ns(seconds: float | None) -> float:
+    seconds = thresholds("discovery")["clock_slack_seconds"] if seconds is None else seconds
+    if not seconds >= 0:
+        raise UsageError("discovery.bad_slack", value=seconds)
+    return seconds * 1e9
+
+
+def _seeds(
+    captures: Iterable[Capture],
+    root_name: str,
+    layout: Layout | None,
+    existing: Mapping[str, Collection[str]],
+) -> dict[Label, list[Cluster]]:
+    """One cluster for each existing run, and one for each capture that has no run yet."""
+    run_of = {member: name for name, members in existing.items() for member in members}
+    known: dict[str, Cluster] = {}
+    seeds = defaultdict(list)
+    for capture in sorted(captures, key=lambda capture: capture.name):
+        place = place_of(capture, root_name, layout)
+        cluster = Cluster.of(_placed(capture, place), place.folders)
+        cluster.name = run_of.get(capture.name)
+        if cluster.name and known.setdefault(cluster.name, cluster) is not cluster:
+            known[cluster.name].absorb(cluster)
+        else:
+            seeds[place.job, place.run].append(cluster)
+    return seeds
+
+
+def _placed(capture: Capture, place: Place) -> Capture:
+    """A layout's host beats the metadata's, which is often a container's id. Its rank does not."""
+    if place.host is None and place.rank is None:
+        return capture
+    info = capture.info
+    rank = place.rank if info.rank is None else info.rank
+    return replace(capture, info=replace(info, host=place.host or info.host, rank=rank))
+
+
+def _may_be_one_job(one: Cluster, other: Cluster) -> bool:
+    """Ranks that complete each other are one job's. Without ranks, folder names must say so."""
+    return (one.ranked and other.ranked) or all(map(_lies_in_machine_folder, (one, other)))
+
+
+def _lies_in_machine_folder(cluster: Cluster) -> bool:
+    if not cluster.folders:
+        return True
+    return cluster.folders[0] in cluster.hosts or bool(
+        _MACHINE_FOLDER.fullmatch(cluster.folders[0])
+    )
+
+
+def _members(cluster: Cluster) -> tuple[Capture, ...]:
+    def order(capture: Capture) -> tuple[object, ...]:
+        info = capture.info
+        place = (info.host or "", info.devices) if info.rank is None else ()
+        return info.rank is None, info.rank, place, bool(capture.copy_of), capture.name
+
+    marked = duplicates.with_copies_marked(cluster.captures)
+    return tuple(sorted(duplicates.without_false_rank_zero(marked), key=order))

@@ -1,0 +1,86 @@
+"""Folder listings that keep only what discovery needs. No file is opened."""
+
+import os
+import stat
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ascend_assets.model.message import Problem, problem
+from ascend_assets.readers.captures.names import FileName, is_skipped_folder, parse_file_name
+
+
+class File(NamedTuple):
+    """Paths are plain strings here: making `Path`s would take longer than the walk itself."""
+
+    path: str
+    name: str
+    parsed: FileName
+    size: int
+    modified_ns: int
+
+
+@dataclass
+class Listing:
+    """One folder's contents."""
+
+    path: str
+    files: list[File] = field(default_factory=list)
+    """Those with a name that we know."""
+    others: list[str] = field(default_factory=list)
+    """The names of the rest."""
+    folders: dict[str, os.DirEntry[str]] = field(default_factory=dict)
+    problems: list[Problem] = field(default_factory=list)
+
+
+def list_folder(path: str) -> Listing:
+    """What cannot be read becomes a problem of the listing."""
+    listing = Listing(path)
+    try:
+        with os.scandir(path) as entries:
+            for entry in sorted(entries, key=lambda entry: entry.name):
+                _add(entry, listing)
+    except FileNotFoundError:
+        pass  # Profilers delete their scratch folders while we walk.
+    except OSError as error:
+        listing.problems.append(unreadable(path, error))
+    return listing
+
+
+def _add(entry: os.DirEntry[str], listing: Listing) -> None:
+    try:
+        if entry.is_dir():
+            if is_skipped_folder(entry.name):
+                listing.others.append(entry.name)
+            else:
+                listing.folders[entry.name] = entry
+            return
+        parsed = parse_file_name(entry.name)
+        if parsed is None and not entry.is_symlink():
+            listing.others.append(entry.name)
+            return
+        status = entry.stat()
+    except OSError as error:
+        vanished = isinstance(error, FileNotFoundError) and not entry.is_symlink()
+        if not vanished and not entry.name.startswith("."):
+            listing.problems.append(unreadable(entry.path, error))
+        return
+    # Opening a pipe or a device that has a table's name would block.
+    if parsed and stat.S_ISREG(status.st_mode):
+        listing.files.append(
+            File(entry.path, entry.name, parsed, status.st_size, status.st_mtime_ns)
+        )
+    else:
+        listing.others.append(entry.name)
+
+
+def newest_change_ns(path: str) -> int | None:
+    """When a file directly in this folder last changed. None if it has no file."""
+    try:
+        with os.scandir(path) as entries:
+            return max((e.stat().st_mtime_ns for e in entries if e.is_file()), default=None)
+    except OSError:
+        return None
+
+
+def unreadable(path: str, error: OSError) -> Problem:
+    return problem("unreadable_path", "warning", path=path, cause=error.strerror or str(error))

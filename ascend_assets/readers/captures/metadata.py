@@ -1,0 +1,161 @@
+"""Gather what a capture says of itself: from its JSON files, its database, its rows, its name."""
+
+import contextlib
+import sqlite3
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from ascend_assets.model.capture import CaptureFiles, CaptureInfo, Producer
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.message import Problem, problem
+from ascend_assets.readers.captures import names, vendor_fields
+from ascend_assets.readers.captures.listing import File
+from ascend_assets.readers.captures.sighting import Sighting
+from ascend_assets.readers.captures.values import epoch_ns, positive, text, whole
+from ascend_assets.readers.captures.vendor_fields import MOST_RANKS, Facts
+from ascend_assets.readers.tables.database import columns_of, open_database
+from ascend_assets.readers.tables.json_file import parse_json, read_json
+from ascend_assets.readers.tables.peek import peek
+
+# The first source that knows a fact wins.
+_JSON_SOURCES: dict[names.Kind, Callable[[Any], Facts]] = {
+    "profiler_info": vendor_fields.from_profiler_info,
+    "profiler_metadata": vendor_fields.from_profiler_metadata,
+    "device_info": vendor_fields.from_device_info,
+    "sample": vendor_fields.from_sample,
+    "start_info": vendor_fields.from_start_info,
+    "end_info": vendor_fields.from_end_info,
+}
+_DATABASE_PRODUCERS: dict[str, Producer] = {
+    "ascend_pytorch": "torch_npu",
+    "ascend_mindspore": "mindspore",
+    "msprof": "msprof",
+}
+_MOST_DATABASE_ROWS = 1000
+_MADE_UP_SESSION_NS = 30 * 60 * 10**9  # The length that msprof records after an abnormal exit.
+
+
+class Metadata(NamedTuple):
+    info: CaptureInfo
+    producer: Producer
+    problems: list[Problem]
+
+
+def read_metadata(sighting: Sighting, files: CaptureFiles) -> Metadata:
+    """A damaged file costs its own facts and gives a warning."""
+    facts, problems = _read_documents(sighting)
+    producer = facts.pop("producer", None) or _database_producer(files)
+    producer = producer if sighting.producer == "unknown" else sighting.producer
+    _fill(facts, {"devices": sighting.devices or None})
+    if files.database and not {"host", "chip", "started_ns"} <= facts.keys():
+        _fill(facts, _from_database(files.database))
+    _fill(facts, _from_names(sighting))
+
+    rows = peek(files)
+    _fill(facts, {**vars(rows), "devices": rows.devices or None})
+    started, ended = facts.get("started_ns"), facts.get("ended_ns")
+    if started and ended and started > ended:
+        facts["started_ns"] = ended  # Two sources disagree, and the end is the better recorded.
+    return Metadata(CaptureInfo(**facts), producer, problems)
+
+
+def _fill(facts: Facts, more: Facts) -> None:
+    for name, value in more.items():
+        if value is not None:
+            facts.setdefault(name, value)
+
+
+def _metadata_files(sighting: Sighting, kind: names.Kind) -> list[File]:
+    """The files of a kind that are worth reading, the best first."""
+    files = sighting.marked(kind)
+    if len(files) < 2:
+        return files
+    if kind == "profiler_info":
+        return []  # Those of several ranks, and nothing says whose the tables are.
+    # Only a device's `info.json` has the cores. The host's times span those of its devices.
+    device, host = files[0], files[-1]
+    return [device, host] if kind in ("device_info", "sample") else [host, device]
+
+
+def _read_documents(sighting: Sighting) -> tuple[Facts, list[Problem]]:
+    facts: Facts = {}
+    problems = []
+    for kind, facts_of in _JSON_SOURCES.items():
+        for file in _metadata_files(sighting, kind):
+            try:
+                document = read_json(Path(file.path), file.name)
+            except InputError:
+                document = None
+            if isinstance(document, dict):
+                _fill(facts, facts_of(document))
+                if kind != "device_info" or "host" in facts:
+                    break
+            else:
+                problems.append(problem("damaged_metadata", "warning", file=file.name))
+    return facts, problems
+
+
+def _from_names(sighting: Sighting) -> Facts:
+    info = next(iter(_metadata_files(sighting, "profiler_info")), None)
+    tables = sighting.tables
+    table = next(iter(tables.kernels.files + tables.database.files + tables.statistics.files), None)
+    ranks = (
+        whole(Path(info.name).stem.rpartition("_")[2], below=MOST_RANKS) if info else None,
+        *(file.parsed.part[0] for file in tables.database.files if file.parsed.part),
+        names.rank_in(table.parsed.label) if table else None,
+        names.rank_in(sighting.path.name, sighting.path.parent.name),
+    )
+    return {
+        "rank": next((rank for rank in ranks if rank is not None), None),
+        "host": text(names.host_in(sighting.path.name)),
+    }
+
+
+def _database_producer(files: CaptureFiles) -> Producer:
+    database = files.database.name.lower() if files.database else ""
+    found = (who for prefix, who in _DATABASE_PRODUCERS.items() if database.startswith(prefix))
+    return next(found, "unknown")
+
+
+def _from_database(path: Path) -> Facts:
+    """Nothing if it is damaged: the reader, which needs it more, names the fault."""
+    facts: Facts = {}
+    with contextlib.suppress(InputError), open_database(path, path.name) as connection:
+        _fill(facts, _from_session_tables(connection))
+        _fill(facts, vendor_fields.from_profiler_metadata(_stored_metadata(connection)))
+    return facts
+
+
+def _from_session_tables(connection: sqlite3.Connection) -> Facts:
+    def first(table: str, column: str) -> Any:
+        return next((value for (value,) in _rows(connection, table, column)), None)
+
+    devices = {whole(device) for (device,) in _rows(connection, "NPU_INFO", "id")}
+    started = epoch_ns(first("SESSION_TIME_INFO", "startTimeNs"))
+    ended = epoch_ns(first("SESSION_TIME_INFO", "endTimeNs"))
+    return {
+        "rank": whole(first("RANK_DEVICE_MAP", "rankId"), below=MOST_RANKS),
+        "host": text(first("HOST_INFO", "hostName")),
+        "devices": tuple(sorted(device for device in devices if device is not None)) or None,
+        "chip": (text(first("NPU_INFO", "name")) or "").removeprefix("Ascend") or None,
+        "clock_mhz": positive(first("AICORE_FREQ", "freq")),
+        "started_ns": started,
+        "ended_ns": None if started and ended == started + _MADE_UP_SESSION_NS else ended,
+    }
+
+
+def _stored_metadata(connection: sqlite3.Connection) -> dict[str, Any]:
+    """`profiler_metadata.json`, which the export copies into the database key by key."""
+    stored = {}
+    for name, value in _rows(connection, "META_DATA", "name", "value"):
+        with contextlib.suppress(InputError):
+            stored[str(name)] = parse_json(str(value).encode(), "META_DATA")
+    return stored
+
+
+def _rows(connection: sqlite3.Connection, table: str, *columns: str) -> list[tuple[Any, ...]]:
+    if not columns_of(connection, table).issuperset(columns):
+        return []
+    query = f"SELECT {', '.join(columns)} FROM {table} LIMIT {_MOST_DATABASE_ROWS}"
+    return connection.execute(query).fetchall()

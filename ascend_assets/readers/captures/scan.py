@@ -1,0 +1,141 @@
+"""Walk a folder for captures and archives, quickly enough to repeat every half minute."""
+
+import os
+from collections import deque
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ascend_assets.model.limits import limit
+from ascend_assets.model.message import Message, Problem, problem
+from ascend_assets.readers.captures import names
+from ascend_assets.readers.captures.choice import Pick
+from ascend_assets.readers.captures.contents import loose_contents, vendor_contents
+from ascend_assets.readers.captures.listing import File, Listing, list_folder, unreadable
+from ascend_assets.readers.captures.sighting import Sighting, Tables, fingerprint, sight
+
+_EXPORT_FOLDERS = (names.FRAMEWORK_OUTPUT, names.MSPROF_OUTPUT)
+_MOST_OTHER_NAMES = 10_000
+
+
+@dataclass
+class Scan:
+    """What lies under one root."""
+
+    sightings: list[Sighting] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    other_names: set[str] = field(default_factory=set)
+    """A sample of the names outside any capture, to tell what a folder without captures is."""
+
+
+def scan(root: Path) -> Scan:
+    """Every capture and archive under `root`, by name. Opens no file, and never raises."""
+    root = Path(os.path.normpath(root.absolute()))
+    try:
+        status = root.stat()
+    except OSError as error:
+        return Scan(problems=[unreadable(str(root), error)])
+    if not root.is_dir():
+        parsed = names.parse_file_name(root.name) or names.FileName("kernel_details")
+        file = File(str(root), root.name, parsed, status.st_size, status.st_mtime_ns)
+        return Scan([_sight_file(file)])
+    if owner := _owner_of_export(root):
+        return Scan([owner])
+    return _Walk(root).run()
+
+
+class _Walk:
+    """Real folders come before links, so that a folder reached both ways keeps its real name."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.found = Scan()
+        self.pending = deque([(str(root), "")])
+        self.seen: dict[tuple[int, int], str] = {}
+
+    def run(self) -> Scan:
+        while self.pending:
+            path, name = self.pending.pop()
+            if self._enter(path, name):
+                self._visit(list_folder(path), name)
+        self.found.sightings.sort(key=lambda sighting: sighting.name)
+        return self.found
+
+    def _enter(self, path: str, name: str) -> bool:
+        deepest = limit("directory_depth")
+        if name.count("/") >= deepest:
+            message = Message("limit.directory_depth", {"file": path, "limit": deepest})
+            self.found.problems.append(Problem("directory_depth", "warning", message))
+            return False
+        try:
+            status = os.stat(path)  # noqa: PTH116
+        except FileNotFoundError:
+            return False
+        except OSError as error:
+            self.found.problems.append(unreadable(path, error))
+            return False
+        return self.seen.setdefault((status.st_dev, status.st_ino), path) == path
+
+    def _visit(self, listing: Listing, name: str) -> None:
+        own_name = name or self.root.name
+        self.found.problems += listing.problems
+        archives = [file for file in listing.files if file.parsed.kind == "archive"]
+        claimed: set[str] = set()
+        if contents := vendor_contents(listing, own_name.rpartition("/")[2]):
+            sighting = sight(own_name, listing.path, contents)
+            self.found.sightings.append(sighting)
+            claimed = contents.claimed
+            if sighting.tables.usable:
+                archives = []  # Someone packed its own files to send them.
+        else:
+            for file, loose in loose_contents(listing):
+                place = (_join(name, file.name), file.path) if file else (own_name, listing.path)
+                self.found.sightings.append(sight(*place, loose))
+            if len(self.found.other_names) < _MOST_OTHER_NAMES:
+                self.found.other_names.update(listing.others, (f.name for f in listing.files))
+        self.found.sightings += [_sight_archive(_join(name, f.name), f) for f in archives]
+        for folder, entry in reversed(listing.folders.items()):
+            if folder not in claimed:
+                self._queue(entry, _join(name, folder))
+
+    def _queue(self, entry: os.DirEntry[str], name: str) -> None:
+        if not entry.is_symlink():
+            self.pending.append((entry.path, name))
+        elif (link := Path(entry.path)).parent.resolve().is_relative_to(link.resolve()):
+            self.found.problems.append(problem("symlink_loop", "warning", path=entry.path))
+        else:
+            self.pending.appendleft((entry.path, name))
+
+
+def _join(folder: str, name: str) -> str:
+    return f"{folder}/{name}" if folder else name
+
+
+def _sight_archive(name: str, file: File) -> Sighting:
+    modified = file.modified_ns / 1e9
+    return Sighting(name, Path(file.path), fingerprint([file]), modified, is_archive=True)
+
+
+def _owner_of_export(folder: Path) -> Sighting | None:
+    """The capture around an export folder that was named directly: the metadata is out there."""
+    if folder.name.lower() not in _EXPORT_FOLDERS:
+        return None
+    parent = folder.parent
+    contents = vendor_contents(list_folder(str(parent)), parent.name)
+    if contents is None:
+        return None
+    if folder.name.lower() == names.MSPROF_OUTPUT:
+        contents.framework_output.clear()
+    return sight(parent.name or folder.name, str(parent), contents)
+
+
+def _sight_file(file: File) -> Sighting:
+    """One file is read whatever it is called, and alone, with its capture's metadata if any."""
+    if file.parsed.kind == "archive":
+        return _sight_archive(file.name, file)
+    path = Path(file.path)
+    alone = Sighting(
+        file.name, path, fingerprint([file]), file.modified_ns / 1e9, tables=Tables(Pick([file]))
+    )
+    if owner := _owner_of_export(path.parent):
+        return replace(alone, producer=owner.producer, markers=owner.markers)
+    return alone

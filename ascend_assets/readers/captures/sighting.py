@@ -1,0 +1,151 @@
+"""What a scan knows of one capture or archive from names, sizes and times alone."""
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ascend_assets.model.capture import CaptureFiles, Producer
+from ascend_assets.model.message import Problem
+from ascend_assets.readers.captures.choice import Pick, passed_over, picks
+from ascend_assets.readers.captures.contents import Contents
+from ascend_assets.readers.captures.listing import File, newest_change_ns
+from ascend_assets.readers.captures.names import Kind
+
+_MARKERS = ("profiler_info", "profiler_metadata", "analyse_done", "unfinished")
+
+
+@dataclass(frozen=True)
+class Tables:
+    """The tables chosen for one capture."""
+
+    kernels: Pick = field(default_factory=Pick)
+    spare_kernels: Pick = field(default_factory=Pick)
+    """The same kernels in another export, in case the first has only its header."""
+    statistics: Pick = field(default_factory=Pick)
+    database: Pick = field(default_factory=Pick)
+    analysis_database: Pick = field(default_factory=Pick)
+    step_trace: Pick = field(default_factory=Pick)
+    communication: Pick = field(default_factory=Pick)
+
+    @property
+    def usable(self) -> bool:
+        return self.kernels.has_content or self.statistics.has_content or self.database.has_content
+
+    @property
+    def problems(self) -> list[Problem]:
+        read = (self.kernels, self.statistics, self.database, self.step_trace)
+        return [problem for pick in read for problem in pick.problems]
+
+    def capture_files(self) -> CaptureFiles:
+        def one(pick: Pick) -> Path | None:
+            return Path(pick.files[0].path) if pick.files else None
+
+        return CaptureFiles(
+            kernels=tuple(Path(file.path) for file in self.kernels.files),
+            statistics=tuple(Path(file.path) for file in self.statistics.files),
+            database=one(self.database),
+            analysis_database=one(self.analysis_database),
+            step_trace=one(self.step_trace),
+            communication=one(self.communication),
+        )
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """A capture, or an archive that may hold some, of which no file has been opened yet."""
+
+    name: str
+    path: Path
+    fingerprint: str
+    modified: float
+    """When its newest file changed. A folder's time says only when it was copied."""
+    is_archive: bool = False
+    producer: Producer = "unknown"
+    tables: Tables = field(default_factory=Tables)
+    markers: tuple[File, ...] = ()
+    """Metadata, and the files whose presence tells how far the profiler got."""
+    devices: tuple[int, ...] = ()
+    has_raw_data: bool = False
+    """Looked up only where there is no usable table."""
+    has_export: bool = False
+    being_written: bool = False
+    problems: tuple[Problem, ...] = ()
+
+    def marked(self, kind: Kind) -> list[File]:
+        return [file for file in self.markers if file.parsed.kind == kind]
+
+
+def sight(name: str, path: str, contents: Contents) -> Sighting:
+    """Choose a capture's files and fingerprint them."""
+    files = [file for source in contents.sources for folder in source for file in folder]
+    files = [file for file in files if file.parsed.kind != "archive"]
+    tables = _choose_tables(contents, {file.parsed.kind for file in files})
+    markers = [file for file in files if file.parsed.kind in _MARKERS] + contents.metadata
+    raw_changes = [] if tables.usable else [newest_change_ns(f) for f in contents.raw_folders]
+    raw_ns = max((time for time in raw_changes if time is not None), default=None)
+    files += contents.metadata
+    changes = [file.modified_ns for file in files] + ([] if raw_ns is None else [raw_ns])
+    being_written = contents.msprof_scratch or _has_unfinished_file(markers, tables)
+    facts = (contents.devices, raw_ns, contents.has_export, being_written, len(contents.problems))
+    return Sighting(
+        name=name,
+        path=Path(path),
+        fingerprint=fingerprint(files, facts),
+        modified=max(changes) / 1e9 if changes else _creation_time(path),
+        producer=contents.producer,
+        tables=tables,
+        markers=tuple(markers),
+        devices=tuple(sorted(set(contents.devices))),
+        has_raw_data=raw_ns is not None,
+        has_export=contents.has_export,
+        being_written=being_written,
+        problems=(*contents.problems, *_summary_beside_details(contents, tables)),
+    )
+
+
+def fingerprint(files: Iterable[File], facts: object = ()) -> str:
+    described = repr(([(file.name, file.size, file.modified_ns) for file in files], facts))
+    return hashlib.blake2b(described.encode(), digest_size=12).hexdigest()
+
+
+def _choose_tables(contents: Contents, present: set[Kind]) -> Tables:
+    sources = [source for source in contents.sources if source]
+
+    def best(kind: Kind) -> Pick:
+        return picks(sources, kind)[0] if kind in present else Pick()
+
+    kernels = [*picks(sources, "kernel_details", "op_summary"), Pick(), Pick()]
+    return Tables(
+        kernels=kernels[0],
+        spare_kernels=kernels[1],
+        statistics=best("op_statistic"),
+        database=best("database"),
+        analysis_database=best("analysis_database"),
+        step_trace=best("step_trace_time"),
+        communication=best("communication"),
+    )
+
+
+def _has_unfinished_file(markers: list[File], tables: Tables) -> bool:
+    """A database's journal counts only where the database is what we would read."""
+    return any(
+        not (file.name.endswith("-journal") and tables.kernels.has_content)
+        for file in markers
+        if file.parsed.kind == "unfinished"
+    )
+
+
+def _summary_beside_details(contents: Contents, tables: Tables) -> list[Problem]:
+    """A profiler's two kernel tables are the same kernels. In a loose folder we only assume so."""
+    if contents.has_export or not tables.spare_kernels.has_content:
+        return []
+    return [passed_over("twin_table", "info", tables.kernels.files[0], tables.spare_kernels.files)]
+
+
+def _creation_time(path: str) -> float:
+    """The age of a capture that has no file yet can only be its folder's."""
+    try:
+        return Path(path).stat().st_mtime
+    except OSError:
+        return 0.0

@@ -6,7 +6,7 @@ from typing import Any, cast
 
 import pandas as pd
 
-from ascend_assets.data import Language, messages
+from ascend_assets.data import Language, messages, text
 from ascend_assets.model.table import Table
 from ascend_assets.report import formats
 
@@ -25,10 +25,14 @@ class Cell:
     href: str | None = None
     detail: str | None = None
     """A quieter second line."""
+    aside: str | None = None
+    """Quieter text on the same line."""
     tone: str | None = None
     """Shows the text as a badge: `good`, `warning`, `error`, `info` or `neutral`."""
     bar: float | None = None
     """Draws a bar of this share of 1 under the text."""
+    stack: Sequence[float] = ()
+    """Draws these shares of 1 as one bar, in the colours `c1`, `c2` and so on."""
     attributes: Mapping[str, str] = field(default_factory=dict)
 
 
@@ -40,6 +44,13 @@ class Field:
     explanation: str
     cell: Callable[[Row], Cell]
     numeric: bool = False
+
+    @classmethod
+    def worded(
+        cls, key: str, lang: Language, cell: Callable[[Row], Cell], *, numeric: bool = False
+    ) -> "Field":
+        """A field that is no table's column, with the messages `<key>.title` and `<key>.help`."""
+        return cls(text(f"{key}.title", lang), text(f"{key}.help", lang), cell, numeric)
 
 
 @dataclass(frozen=True)

@@ -62,15 +62,19 @@ function showTip(event) {
   const room = document.documentElement.clientWidth - tip.offsetWidth - 8;
   const above = box.top - tip.offsetHeight - 8;
   tip.style.left = `${Math.max(8, Math.min(box.left + (box.width - tip.offsetWidth) / 2, room))}px`;
-  tip.style.top = `${above > 0 ? above : box.bottom + 8}px`;
+  tip.style.top = `${scrollY + (above > 0 ? above : box.bottom + 8)}px`;
 }
 
 function revealTarget() {
-  const details = document.getElementById(location.hash.slice(1))?.closest("details");
+  const target = location.hash && document.getElementById(location.hash.slice(1));
+  if (!target) return;
+  const details = target.closest("details");
   if (details) details.open = true;
+  if (target.closest("tr")?.hidden) target.closest(".data").querySelector(".more").click();
+  target.scrollIntoView();
 }
 
 document.querySelectorAll(".data").forEach(setUpTable);
-for (const type of ["mouseover", "focusin", "scroll"]) document.addEventListener(type, showTip);
+for (const type of ["mouseover", "focusin"]) document.addEventListener(type, showTip);
 window.addEventListener("hashchange", revealTarget);
 revealTarget();

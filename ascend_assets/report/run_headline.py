@@ -1,0 +1,138 @@
+"""What a reader must learn first: the verdict, and how far to trust the data."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ascend_assets.data import Language, text
+from ascend_assets.model.message import SEVERITIES
+from ascend_assets.model.tables.steps import SHARES
+from ascend_assets.model.tables.trust import HEALTH
+from ascend_assets.report import formats
+from ascend_assets.report.data_table import Row, records
+from ascend_assets.report.labels import counted, label
+from ascend_assets.report.run_tables import RunTables
+
+_NOTICES_SHOWN = 3
+_PLACES_NAMED = 8
+
+
+@dataclass(frozen=True)
+class Statement:
+    """A few words, and the sentences that back them."""
+
+    value: str
+    note: str
+    tone: str = "neutral"
+
+
+@dataclass(frozen=True)
+class Notice:
+    """One message of `health`, with all the ranks or captures that it was said of."""
+
+    severity: str
+    check: str
+    message: str
+    where: str
+
+
+def verdict(run: RunTables, lang: Language) -> Statement:
+    triage = run.triage
+    if triage is None:
+        reason = "unusable" if run.overview["trust"] == "unusable" else "no_steps"
+        return Statement(text("report.verdict.none", lang), text(f"report.why.{reason}", lang))
+    shares = {name: formats.percent(triage[name]) for name in SHARES}
+    sentences = [text(f"report.why.{triage['verdict']}", lang, **shares)]
+    others = run.rank_triage[run.rank_triage["verdict"] != triage["verdict"]]
+    for other, rows in others.groupby("verdict"):
+        name = label("verdict", str(other), lang).text
+        ranks = rank_list(rows["rank"], lang)
+        sentences.append(text("report.why.other_ranks", lang, verdict=name, ranks=ranks))
+    return Statement(label("verdict", triage["verdict"], lang).text, _joined(sentences, lang))
+
+
+def step_time(run: RunTables, lang: Language) -> Statement | None:
+    overview = run.overview
+    if overview["step_us"] is None:
+        return None
+    if overview["has_step_ids"]:
+        note = counted("report.step_time.whole", overview["whole_steps"], lang)
+    else:
+        note = text("report.step_time.no_ids", lang)
+    return Statement(formats.duration(overview["step_us"]), note)
+
+
+def trust(run: RunTables, lang: Language) -> Statement | None:
+    overview = run.overview
+    if overview["trust"] is None:
+        return None
+    sentences = [text("report.read", lang, **overview)]
+    sentences += [
+        counted(f"report.count.{name}", overview[name], lang)
+        for name in ("errors", "warnings")
+        if overview[name]
+    ]
+    badge = label("trust", overview["trust"], lang)
+    return Statement(badge.text, _joined(sentences, lang), badge.tone or "neutral")
+
+
+def saving(finding: Row, lang: Language) -> str:
+    """What a finding is worth, as a phrase."""
+    time, share = formats.duration(finding["recoverable_us"]), finding["share_of_step"]
+    key = "report.saving.time" if share is None else "report.saving.with_share"
+    return text(key, lang, time=time, share=formats.percent(share))
+
+
+def notices(run: RunTables, lang: Language) -> list[Notice]:
+    """The run's health, the gravest first, with equal messages folded into one."""
+    rows_by_message: dict[tuple[str, str, str], list[dict[str, Any]]] = {}
+    for row in records(run[HEALTH]):
+        rows_by_message.setdefault((row["severity"], row["check"], row["message"]), []).append(row)
+    folded = [Notice(*key, _where(rows, lang)) for key, rows in rows_by_message.items()]
+    return sorted(folded, key=lambda notice: SEVERITIES.index(notice.severity))
+
+
+def leading_notices(folded: Sequence[Notice]) -> tuple[list[Notice], int]:
+    """The few errors and warnings for the first screen, and how many are left out.
+
+    One of each check comes first, so that a fault of a thousand ranks cannot hide another.
+    """
+    grave = [notice for notice in folded if notice.severity != "info"]
+    firsts: dict[tuple[str, str], Notice] = {}
+    for notice in grave:
+        firsts.setdefault((notice.severity, notice.check), notice)
+    shown = grave if len(grave) <= _NOTICES_SHOWN else list(firsts.values())[:_NOTICES_SHOWN]
+    return shown, len(grave) - len(shown)
+
+
+def rank_list(ranks: Iterable[int], lang: Language) -> str:
+    """Such as `ranks 0–3, 7`, and a count when there are too many to name."""
+    ordered = sorted(set(ranks))
+    spans: list[list[int]] = []
+    for rank in ordered:
+        if spans and rank == spans[-1][-1] + 1:
+            spans[-1].append(rank)
+        else:
+            spans.append([rank])
+    names = [f"{span[0]}–{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
+    listed = counted("report.ranks", len(ordered), lang, ranks=", ".join(names[:_PLACES_NAMED]))
+    if len(names) > _PLACES_NAMED:
+        return text("report.in_all", lang, some=listed, count=len(ordered))
+    return listed
+
+
+def _where(rows: Sequence[dict[str, Any]], lang: Language) -> str:
+    ranks = [row["rank"] for row in rows if row["rank"] is not None]
+    places = [rank_list(ranks, lang)] if ranks else []
+    captures = list(
+        {row["capture"]: None for row in rows if row["rank"] is None and row["capture"]}
+    )
+    if len(captures) > 1:
+        return ", ".join(
+            [*places, text("report.in_all", lang, some=captures[0], count=len(captures))]
+        )
+    return ", ".join(places + captures)
+
+
+def _joined(sentences: Iterable[str], lang: Language) -> str:
+    return text("report.between_sentences", lang).join(sentences)

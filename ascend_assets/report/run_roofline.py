@@ -1,0 +1,119 @@
+"""The roofline: each shape's speed against the work that it does per byte moved."""
+
+import math
+from dataclasses import dataclass
+
+import pandas as pd
+
+from ascend_assets.data import Language, text
+from ascend_assets.report.charts import Plot, log_axis
+from ascend_assets.report.data_table import Row, records
+
+_MOST_DOTS = 400
+_MOST_NUMBERED = 6
+_RADII = (3, 13)
+_COLOURS = ("c1", "c2", "c4", "c5", "c6", "c7", "c8", "c3")
+_HEADROOM = 1.3
+# Pixels between a dot's edge and its number, and between two numbers.
+_NUMBER_GAP = 14.0
+
+
+@dataclass(frozen=True)
+class Dot:
+    x: float
+    y: float
+    radius: float
+    colour: str
+    shape: Row
+
+
+@dataclass(frozen=True)
+class Number:
+    """Where a dot's number stands: below it, since the roof is above."""
+
+    dot: Dot
+    x: float
+    y: float
+
+
+@dataclass(frozen=True)
+class Roofline:
+    plot: Plot
+    dots: list[Dot]
+    numbers: list[Number]
+    families: list[tuple[str, str]]
+    peak_tflops: float | None
+    best_tbps: float
+    compute_roof: str
+    memory_roof: str
+    total: int
+
+
+def roofline(shapes: pd.DataFrame, peak: float | None, lang: Language) -> Roofline | None:
+    """`shapes` come longest first. A profile has no memory peak: the run's best stands in."""
+    usable = shapes[(shapes[["flops", "bytes", "tflops", "tbps"]].fillna(0) > 0).all(axis=1)]
+    if usable.empty:
+        return None
+    shown = usable.head(_MOST_DOTS)
+    shown = shown.assign(intensity=(shown["flops"] / shown["bytes"]).astype(float))
+    best_tbps = float(shapes["tbps"].max())
+    plot = _plot(shown, peak, best_tbps, lang)
+    colours = {
+        family: _COLOURS[min(index, len(_COLOURS) - 1)]
+        for index, family in enumerate(shown["family"].unique())
+    }
+    smallest, largest = _RADII
+    longest = shown["total_us"].max() or 1
+    dots = [
+        Dot(
+            plot.x(shape["intensity"]),
+            plot.y(shape["tflops"]),
+            round(max(smallest, largest * math.sqrt(shape["total_us"] / longest)), 1),
+            colours[shape["family"]],
+            shape,
+        )
+        for shape in records(shown)
+    ]
+    families = [(colour, family) for family, colour in colours.items()]
+    roofs = _roofs(plot, peak, best_tbps)
+    return Roofline(plot, dots, _numbers(dots), families, peak, best_tbps, *roofs, len(usable))
+
+
+def _plot(shown: pd.DataFrame, peak: float | None, tbps: float, lang: Language) -> Plot:
+    # The ridge, where the two roofs meet, is always in the picture.
+    intensities = [*shown["intensity"], *([peak / tbps] if peak else [])]
+    speeds = [*shown["tflops"], *([peak] if peak else [])]
+    x_axis, y_axis = (
+        log_axis(min(values) / _HEADROOM, max(values) * _HEADROOM, text(key, lang))
+        for values, key in ((intensities, "report.roofline.x"), (speeds, "report.roofline.y"))
+    )
+    return Plot(x_axis, y_axis, width=760, height=380)
+
+
+def _roofs(plot: Plot, peak: float | None, tbps: float) -> tuple[str, str]:
+    x, y = plot.x_axis, plot.y_axis
+    start, ridge = max(x.low, y.low / tbps), min(x.high, (peak or y.high) / tbps)
+    compute = plot.points([(ridge, peak), (x.high, peak)]) if peak else ""
+    slope = [(start, start * tbps), (ridge, ridge * tbps)]
+    return compute, plot.points(slope) if start < ridge else ""
+
+
+def _numbers(dots: list[Dot]) -> list[Number]:
+    """Number the longest shapes, each at the nearest place that covers no other number or dot."""
+    numbers: list[Number] = []
+    for dot in dots[:_MOST_NUMBERED]:
+        taken = [(one.x, one.y, _NUMBER_GAP) for one in numbers]
+        taken += [(one.x, one.y, one.radius + _NUMBER_GAP / 2) for one in dots]
+        places = [
+            (dot.x + distance * math.cos(angle), dot.y + distance * math.sin(angle))
+            for distance in (dot.radius + steps * _NUMBER_GAP for steps in (1, 2, 3))
+            for angle in map(math.radians, (90, 45, 135, 0, 180, -45, -135, -90))
+        ]
+        free = (
+            place
+            for place in places
+            if all(math.dist(place, (x, y)) >= room for x, y, room in taken)
+        )
+        x, y = next(free, places[0])
+        numbers.append(Number(dot, round(x, 1), round(y, 1)))
+    return numbers

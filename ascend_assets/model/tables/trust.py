@@ -69,6 +69,8 @@ OVERVIEW = Table(
             Column(name, "int" if name == "world_size" else "text", sources=(f"captures.{name}",))
             for name in SETUP
         ),
+        Column("peak_tflops", "float", low=0),
+        Column("peak_source", "text"),
         Column("filter", "text"),
     ),
 )

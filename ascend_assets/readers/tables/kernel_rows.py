@@ -14,13 +14,13 @@ from ascend_assets.readers.tables.op_types import (
     Role,
     clean_text,
     is_collective_task,
+    is_total_label,
     role_of,
     type_from_name,
 )
 from ascend_assets.readers.tables.start_times import NO_START, parse_starts
 
 _LONGEST_KERNEL_US = 1e12  # Eleven days: more is a start time that slipped into the column.
-_TOTAL_LABELS = {"", "total", "totals", "sum", "grand total", "合计", "总计", "汇总"}
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,7 @@ class KernelRows:
     starts_rounded: bool
     steps: np.ndarray
     devices: np.ndarray
+    ratios: dict[str, np.ndarray]
     faults: dict[str, list[int]]
 
     def text(self, name: str) -> pa.Array:
@@ -42,22 +43,6 @@ class KernelRows:
 
     def number(self, name: str) -> np.ndarray:
         return number_column(self.cells, name)
-
-    def ratios(self) -> dict[str, np.ndarray]:
-        """The ratio columns that the table has, each on the side that the kernel used."""
-        ratios = {name: self.number(name) for name in RATIOS if name in self.cells.column_names}
-        if "aic_mac_ratio" in ratios and "aiv_vec_ratio" in ratios:
-            vector_only = ratios["aic_mac_ratio"] == 0
-            for pipe in ("scalar", "mte2"):
-                cube_side, vector_side = f"aic_{pipe}_ratio", f"aiv_{pipe}_ratio"
-                if cube_side in ratios and vector_side not in ratios and self._has_one_core():
-                    shared = ratios[cube_side]
-                    ratios[cube_side] = np.where(vector_only, shared * 0, shared)
-                    ratios[vector_side] = np.where(vector_only, shared, shared * 0)
-        return ratios
-
-    def _has_one_core(self) -> bool:
-        return not {"vector_us", "aiv_scalar_ratio", "aiv_mte2_ratio"} & {*self.cells.column_names}
 
 
 def text_column(cells: pa.Table, name: str) -> pa.Array:
@@ -102,6 +87,7 @@ def kernel_rows(block: Block, default_device: int) -> KernelRows:
         starts_rounded=rounded,
         steps=id_column(cells, "step", NO_STEP),
         devices=id_column(cells, "device", default_device),
+        ratios=_ratios(cells),
         faults=faults,
     )
 
@@ -136,7 +122,7 @@ def _is_total_row(cells: pa.Table) -> np.ndarray:
         bare &= cells[name].is_null().to_numpy()
     for name in ("name", "op_type"):
         if bare.any():
-            bare &= per_distinct(text_column(cells, name), lambda t: t.casefold() in _TOTAL_LABELS)
+            bare &= per_distinct(text_column(cells, name), is_total_label)
     return bare
 
 
@@ -172,3 +158,17 @@ def _starts(cells: pa.Table) -> tuple[np.ndarray, bool]:
     if START in cells.column_names or "start_in_ns" not in cells.column_names:
         return parse_starts(text_column(cells, START))
     return parse_starts(text_column(cells, "start_in_ns"), in_ns=True)
+
+
+def _ratios(cells: pa.Table) -> dict[str, np.ndarray]:
+    """The ratio columns that the table has, each on the side that the kernel used."""
+    columns = cells.column_names
+    ratios = {name: number_column(cells, name) for name in RATIOS if name in columns}
+    has_vector_side = {"vector_us", "aiv_scalar_ratio", "aiv_mte2_ratio"} & {*columns}
+    if "aic_mac_ratio" in ratios and not has_vector_side:
+        vector_only = ratios["aic_mac_ratio"] == 0
+        for pipe in ("scalar", "mte2"):
+            if (shared := ratios.get(f"aic_{pipe}_ratio")) is not None:
+                ratios[f"aic_{pipe}_ratio"] = shared * ~vector_only
+                ratios[f"aiv_{pipe}_ratio"] = shared * vector_only
+    return ratios

@@ -9,13 +9,15 @@ from ascend_assets.readers.tables.numbers import MISSING
 UNKNOWN_TYPE = "(unknown)"
 
 _COLLECTIVE_WORDS = r"hccl|hcom|reduce|gather|scatter|all_?to_?all|broadcast|send|recv|receive"
+_TOTAL_LABELS = {"", "total", "totals", "sum", "grand total", "合计", "总计", "汇总"}
 _TYPE = r"[A-Z][A-Za-z0-9]*"
 _NAME_PATTERNS = tuple(
     re.compile(pattern)
     for pattern in (
         r"(hcom_[A-Za-z]+_)_\d.*",  # hcom_allReduce__586_0_1
-        rf"aclnn\w*_({_TYPE})",  # aclnnMatmul_MatMulCommon_MatMulV2
+        rf"aclnn\w*_({_TYPE})(?:_[a-z]+)?",  # aclnnMatmul_MatMulCommon_MatMulV2
         rf"trans_({_TYPE})_\d+",  # trans_TransData_0
+        r"\w+_(MemSet)",  # Conv2D1_MemSet, which clears that kernel's output
         rf"({_TYPE})-op\d+",  # MindSpore: MatMul-op123
         rf"({_TYPE})_[0-9a-f]{{32}}(?:_\w*)?",  # a compiled kernel and its hash
         r"([A-Z][A-Za-z0-9]*V\d)\d*",  # MatMulV2, numbered or not
@@ -68,3 +70,8 @@ def is_collective_task(name: str) -> bool:
     if name.endswith("AicpuKernel"):
         return re.search(_COLLECTIVE_WORDS, name, re.IGNORECASE) is not None
     return name.endswith("AivKernel")
+
+
+def is_total_label(text: str) -> bool:
+    """Whether a person would put this before a sum that they added below the rows."""
+    return text.casefold() in _TOTAL_LABELS

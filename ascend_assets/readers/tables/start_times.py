@@ -53,5 +53,6 @@ def look_rounded(starts: np.ndarray, ends: np.ndarray) -> bool:
         return False
     if (starts[:1000] % 10_000).any() or (starts % 10_000).any() or not (ends % 1000).any():
         return False
+    # Round times that someone made up lie on a coarser grid, and do not coincide.
     gaps = np.diff(starts)
-    return bool((gaps == 0).any() or (gaps % 100_000).any() and (gaps % 50_000).any())
+    return bool((gaps == 0).any() or np.gcd.reduce(gaps) == 10_000)

@@ -1,0 +1,173 @@
+"""The `health` table: everything that limits how far a run's results can be trusted."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from ascend_assets.analysis.ranges import holes, ranges_of, ranges_text
+from ascend_assets.data import thresholds
+from ascend_assets.model.digest import NO_STEP, Digest
+from ascend_assets.model.message import SEVERITIES, Message, Problem, problem
+from ascend_assets.model.options import Options
+from ascend_assets.model.pipes import RATIOS
+from ascend_assets.model.profiler_schedule import Schedule
+
+Located = tuple[int | None, Problem]
+"""A problem, and the position of its capture in the run; None when it is the run's own."""
+
+_MUST_MATCH = ("cann_version", "framework_version", "level", "metrics", "chip", "world_size")
+
+
+def health_table(
+    digest: Digest, captures: pd.DataFrame, steps: pd.DataFrame, options: Options
+) -> pd.DataFrame:
+    """Errors first; within a severity, the run's own problems and then each capture's."""
+    found = [
+        *((None, each) for each in _run_problems(digest, captures)),
+        *_capture_problems(digest),
+        *_step_problems(digest, steps),
+    ]
+    alone = digest.ranks.drop_duplicates("position", keep=False)
+    rank_at = dict(zip(alone["position"], alone.index, strict=True))
+    rows = [
+        {
+            "capture": None if position is None else digest.captures[position][0].name,
+            "check": each.check,
+            "severity": each.severity,
+            "message": each.message.render(options.lang),
+            "rank": rank_at.get(position),
+        }
+        for position, each in sorted(found, key=lambda pair: SEVERITIES.index(pair[1].severity))
+    ]
+    return pd.DataFrame(rows, dtype=object).drop_duplicates()
+
+
+def _capture_problems(digest: Digest) -> Iterator[Located]:
+    ranks_at = digest.ranks.reset_index().groupby("position")["rank"].first().to_dict()
+    for position, (capture, read) in enumerate(digest.captures):
+        if position not in ranks_at and capture.copy_of is None:
+            continue  # Its rank was filtered out.
+        problems = [*capture.problems, *read.problems]
+        explained = any(each.severity == "error" for each in problems)
+        if read.source is None and capture.copy_of is None and not explained:
+            key = (
+                "health.no_kernel_table"
+                if capture.info.rank is None
+                else "health.rank_without_table"
+            )
+            values: dict[str, Any] = {"capture": capture.name, "rank": ranks_at[position]}
+            problems.append(Problem("no_kernel_table", "error", Message(key, values)))
+        yield from ((position, each) for each in problems)
+
+
+def _run_problems(digest: Digest, captures: pd.DataFrame) -> Iterator[Problem]:
+    yield from digest.run.problems
+    yield from _missing_ranks(digest)
+    if digest.filter:
+        if digest.totals.empty and any(read.source for _, read in digest.captures):
+            yield problem("filtered_out", "error", filter=str(digest.filter))
+        else:
+            yield problem("filtered", "info", filter=str(digest.filter))
+    if (
+        len(digest.ranks) > 1
+        and (digest.ranks["recorded_rank"] != digest.ranks.index).fillna(True).any()
+    ):
+        yield problem("stand_in_ranks", "info")
+    for name in _MUST_MATCH:
+        if len(values := captures[name].dropna().value_counts().sort_index()) > 1:
+            listed = ", ".join(f"{value} ×{times}" for value, times in values.items())
+            check = "mixed_versions" if name.endswith("version") else "mixed_settings"
+            yield problem(check, "warning", name=name, values=listed)
+    yield from _missing_detail(digest)
+
+
+def _missing_ranks(digest: Digest) -> Iterator[Problem]:
+    infos = [capture.info for capture, _ in digest.captures]
+    present = sorted({info.rank for info in infos if info.rank is not None})
+    if not present or digest.filter.ranks:
+        return
+    world_size = max((info.world_size or 0) for info in infos)
+    # Without a world size, only a hole between two ranks shows that one is missing.
+    absent = holes(present, range(world_size) if world_size else range(present[0], present[-1]))
+    missing = sum(map(len, absent))
+    if missing > sum(info.rank is None for info in infos):
+        values: dict[str, Any] = {
+            "count": missing,
+            "ranks": ranges_text(absent),
+            "size": world_size,
+        }
+        key = "health.missing_ranks" if world_size else "health.missing_ranks_between"
+        yield Problem("missing_ranks", "error", Message(key, values))
+
+
+def _missing_detail(digest: Digest) -> Iterator[Problem]:
+    """What the profiler's settings left out: shapes, pipe ratios and step ids."""
+    totals = digest.totals
+    if totals.empty:
+        return
+    unshaped = digest.kinds["input_shapes"].isna() & digest.kinds["output_shapes"].isna()
+    unshaped_us = totals.loc[unshaped.to_numpy()[totals["kind"]], "total_us"].sum()
+    if unshaped.all():
+        yield problem("no_shapes", "warning")
+    elif unshaped_us:
+        share = float(unshaped_us / totals["total_us"].sum())
+        large = share >= thresholds("health")["unshaped_warning_share"]
+        yield problem("time_without_shapes", "warning" if large else "info", share=share)
+    if not totals[[f"{ratio}_calls" for ratio in RATIOS]].to_numpy().any():
+        yield problem("no_ratios", "info")
+    if not digest.timeline.empty and (digest.timeline["step"] == NO_STEP).all():
+        yield problem("no_step_ids", "info")
+
+
+def _step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[Located]:
+    position_of = digest.ranks["position"].to_dict()
+    for rank, partial in steps[~steps["whole"]].groupby("rank")["step"]:
+        if partial.notna().all():
+            found = problem("partial_step", "warning", steps=ranges_text(ranges_of(partial)))
+        else:
+            found = Problem("partial_step", "warning", Message("health.partial_only_step"))
+        yield position_of[rank], found
+    if digest.filter.steps:
+        return
+
+    worked = steps[steps["step"].notna() & (steps["kernels"].fillna(1) > 0)]
+    seen_by_rank = worked["step"].astype("int64").groupby(worked["rank"]).agg(frozenset).to_dict()
+    in_any_rank = frozenset().union(*seen_by_rank.values())
+    for rank, seen in seen_by_rank.items():
+        schedule = digest.captures[position_of[rank]][0].info.schedule
+        if found_missing := _missing_steps(seen, in_any_rank, schedule):
+            yield position_of[rank], found_missing
+    for rank, share in _rows_short_of_step_trace(digest).items():
+        read = digest.captures[position_of[rank]][1]
+        if not any(each.severity == "error" for each in read.problems):
+            found = problem(
+                "less_than_step_trace", "error", file=str(read.source_file), share=share
+            )
+            yield position_of[rank], found
+
+
+def _missing_steps(
+    seen: frozenset[int], in_any_rank: frozenset[int], keywords: dict[str, int] | None
+) -> Problem | None:
+    if keywords:
+        schedule = Schedule(**keywords)
+        cycle = schedule.cycle_of(min(seen))
+        planned = range(0) if cycle is None else schedule.recorded_steps(cycle)
+        # Dynamic profiling shifts the ids, and then only their number can be checked.
+        if not all(step in planned for step in seen):
+            planned = range(min(seen), min(seen) + schedule.active)
+        if len(seen) < len(planned):
+            gaps = holes(seen, planned)
+            check = "incomplete_capture" if gaps[0].start > max(seen) else "missing_steps"
+            return problem(check, "warning", steps=ranges_text(gaps), planned=len(planned))
+    if absent := in_any_rank - seen:
+        return problem("steps_unlike_peers", "warning", steps=ranges_text(ranges_of(absent)))
+    return None
+
+
+def _rows_short_of_step_trace(digest: Digest) -> dict[Any, float]:
+    """Ranks whose kernel rows cover less computing time than the vendor measured."""
+    ours = digest.timeline.groupby("rank")["computing_us"].sum(min_count=1)
+    share = (ours / digest.step_trace.groupby("rank")["computing_us"].sum()).dropna()
+    return share[share < thresholds("health")["least_computing_share"]].to_dict()

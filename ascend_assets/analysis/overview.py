@@ -1,0 +1,55 @@
+"""The `overview` table: a run in one row, for the report's first screen and for history."""
+
+from typing import Any
+
+import pandas as pd
+
+from ascend_assets.analysis.shapes.peak import run_peak
+from ascend_assets.analysis.triage import run_row
+from ascend_assets.model.digest import Digest
+from ascend_assets.model.options import Options
+from ascend_assets.model.tables.trust import SETUP
+
+
+def overview_table(
+    digest: Digest,
+    captures: pd.DataFrame,
+    health: pd.DataFrame,
+    steps: pd.DataFrame,
+    triage: pd.DataFrame,
+    options: Options,
+) -> pd.DataFrame:
+    errors, warnings = (int((health["severity"] == level).sum()) for level in ("error", "warning"))
+    kernels, run, peak = int(captures["kernels"].sum()), run_row(triage), run_peak(digest, options)
+    row = {
+        "started_at": captures["started_at"].min(),
+        "trust": _trust(kernels, errors, warnings),
+        "errors": errors,
+        "warnings": warnings,
+        "ranks": len(digest.ranks),
+        "ranks_read": int((captures["kernels"] > 0).sum()),
+        "kernels": kernels,
+        "compute_total_us": digest.totals["total_us"].sum() if kernels else None,
+        "whole_steps": steps.loc[steps["whole"], "step"].nunique(dropna=False),
+        "has_step_ids": bool(steps["step"].notna().any()),
+        "step_us": None if run is None else run["step_us"],
+        "verdict": None if run is None else run["verdict"],
+        **{name: _joined(captures[name]) for name in SETUP},
+        "world_size": captures["world_size"].max(),
+        "peak_tflops": peak and peak.tflops,
+        "peak_source": peak and peak.describe_source(options.lang),
+        "filter": str(digest.filter) or None,
+    }
+    return pd.DataFrame([row], dtype=object)
+
+
+def _trust(kernels: int, errors: int, warnings: int) -> str:
+    if not kernels:
+        return "unusable"
+    if errors:
+        return "unhealthy"
+    return "warnings" if warnings else "healthy"
+
+
+def _joined(values: "pd.Series[Any]") -> str | None:
+    return "+".join(sorted(map(str, values.dropna().unique()))) or None

@@ -1,0 +1,25 @@
+"""Sets of ranks or steps as ranges, which stay short at 1,024 ranks."""
+
+from collections.abc import Iterable, Sequence
+from itertools import groupby, pairwise
+
+_RANGES_NAMED = 12
+
+
+def ranges_of(numbers: Iterable[int]) -> list[range]:
+    runs = groupby(enumerate(sorted(set(numbers))), key=lambda pair: pair[1] - pair[0])
+    members = ([number for _, number in run] for _, run in runs)
+    return [range(run[0], run[-1] + 1) for run in members]
+
+
+def holes(present: Iterable[int], expected: range) -> list[range]:
+    """The stretches of `expected` that are not `present`."""
+    inside = sorted(number for number in present if number in expected)
+    edges = pairwise([expected.start - 1, *inside, expected.stop])
+    return [range(before + 1, after) for before, after in edges if after - before > 1]
+
+
+def ranges_text(ranges: Sequence[range]) -> str:
+    """Such as `0-3, 7`."""
+    texts = [f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in ranges]
+    return ", ".join(texts[:_RANGES_NAMED]) + ", …" * (len(texts) > _RANGES_NAMED)

@@ -1,0 +1,55 @@
+"""The outputs of one run, each after its inputs.
+
+Besides other outputs, an input can be `digest` (what the `captures` asset read), `options`, and
+for the documents `title` and `links`.
+"""
+
+from collections.abc import Mapping
+
+import pandas as pd
+
+from ascend_assets.analysis.captures import capture_table
+from ascend_assets.analysis.health import health_table
+from ascend_assets.analysis.operators import operator_table, shape_pivot, top_operators
+from ascend_assets.analysis.overview import overview_table
+from ascend_assets.analysis.shapes.table import family_tables, shape_table
+from ascend_assets.analysis.steps import step_table
+from ascend_assets.analysis.triage import triage_table
+from ascend_assets.catalog.output import Documents, Output
+from ascend_assets.model.options import Options
+from ascend_assets.model.tables.operators import OP_ANALYSIS_DETAILS, OP_TOTAL_DURATION, OPERATORS
+from ascend_assets.model.tables.shapes import SHAPES
+from ascend_assets.model.tables.steps import STEPS, TRIAGE
+from ascend_assets.model.tables.trust import CAPTURES, HEALTH, OVERVIEW
+from ascend_assets.report.csv_file import csv_bytes
+from ascend_assets.report.run_files import run_documents
+
+RUN_OUTPUTS = (
+    Output(CAPTURES, capture_table, ("digest",)),
+    Output(STEPS, step_table, ("digest",)),
+    Output(HEALTH, health_table, ("digest", "captures", "steps", "options")),
+    Output(TRIAGE, triage_table, ("steps",)),
+    Output(
+        OVERVIEW, overview_table, ("digest", "captures", "health", "steps", "triage", "options")
+    ),
+    Output(OPERATORS, operator_table, ("digest",)),
+    Output(OP_TOTAL_DURATION, top_operators, ("operators", "triage", "options")),
+    Output(OP_ANALYSIS_DETAILS, shape_pivot, ("digest", "op_total_duration")),
+    Output(SHAPES, shape_table, ("digest", "options")),
+)
+
+
+def _documents(
+    title: str, links: Mapping[str, str], options: Options, **tables: pd.DataFrame
+) -> dict[str, bytes]:
+    families = family_tables(tables["shapes"], tables["op_total_duration"])
+    return run_documents(title, tables, options.lang, links) | {
+        f"{name}.csv": csv_bytes(table) for name, table in families.items()
+    }
+
+
+RUN_DOCUMENTS = Documents(
+    "op_analysis_combined",
+    _documents,
+    ("title", "links", "options", *(output.name for output in RUN_OUTPUTS)),
+)

@@ -1,0 +1,130 @@
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ascend_assets.cli.console import FAILED, GATE_TRIPPED, printable, progress, warn
+from ascend_assets.cli.flags import Lang, OutputPath
+from ascend_assets.data import Language, text
+from ascend_assets.model.errors import UsageError
+
+if TYPE_CHECKING:
+    from ascend_assets.workflows.analysis import Analysis, RunResult
+
+_PROBLEMS_SHOWN = 12
+_LONGEST_RANGE = 1_000_000
+# With only these errors there is no capture to diagnose, just a file to fix: nothing is written.
+_REFUSALS = {"unreadable", "no_kernels", "bad_durations", "ragged_rows", "cut_off", "filtered_out"}
+
+
+def command(
+    path: Annotated[
+        Path, typer.Argument(help="A capture, a folder or archive of captures, or one table.")
+    ],
+    output_path: OutputPath = None,
+    top_n: Annotated[
+        int | None,
+        typer.Option(
+            min=1, metavar="N", help="Operator types to pivot. Default: 5 if compute-bound, else 3."
+        ),
+    ] = None,
+    lang: Lang = "en",
+    strict: Annotated[
+        bool, typer.Option("--strict", help="Exit with 3 if rows or ranks were lost.")
+    ] = False,
+    steps: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Only these steps, such as 3,5-7.")
+    ] = None,
+    ranks: Annotated[
+        str | None, typer.Option(metavar="LIST", help="Only these ranks, such as 0-7.")
+    ] = None,
+    include_kernels: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Only kernels whose name matches.")
+    ] = None,
+    exclude_kernels: Annotated[
+        str | None, typer.Option(metavar="REGEX", help="Leave out kernels whose name matches.")
+    ] = None,
+    chip: Annotated[
+        str | None,
+        typer.Option(metavar="MODEL", help="Such as 910B3, if the capture does not show its peak."),
+    ] = None,
+    layout: Annotated[
+        str | None,
+        typer.Option(metavar="PATTERN", help="What the folders mean, such as {job}/{run}."),
+    ] = None,
+) -> None:
+    """Analyse captures once, with no Dagster and no home.
+
+    Writes the tables, the report and the workbook, and prints the verdict and the top findings.
+
+    \b
+    Example:
+      ascend-assets analyze ./profiling --output-path ./output --top-n 5
+    """
+    chosen_steps, chosen_ranks = _numbers(steps, "--steps"), _numbers(ranks, "--ranks")
+
+    from ascend_assets.report.terminal import run_summary
+    from ascend_assets.workflows.analysis import analyze
+
+    with progress(text("analyze.reading", lang)) as on_progress:
+        analysis = analyze(
+            path,
+            top_n=top_n,
+            lang=lang,
+            chip=chip,
+            steps=chosen_steps,
+            ranks=chosen_ranks,
+            include_kernels=include_kernels,
+            exclude_kernels=exclude_kernels,
+            layout=layout,
+            on_progress=on_progress,
+        )
+    usable = [result for result in analysis.runs if result.usable]
+    _warn_of_problems(analysis, lang)
+    if not usable and all(_errors(result) <= _REFUSALS for result in analysis.runs):
+        raise typer.Exit(FAILED)
+
+    page = analysis.write(output_path or (path if path.is_dir() else path.parent) / "output")
+    for result in usable:
+        print(run_summary(result.run.name, result.tables, lang), end="\n\n")
+    print(printable(text("analyze.written" if usable else "analyze.diagnosed", lang, page=page)))
+    if not usable:
+        raise typer.Exit(FAILED)
+    lost = any(found.severity == "error" for found in analysis.problems)
+    if strict and (lost or not all(result.healthy for result in analysis.runs)):
+        raise typer.Exit(GATE_TRIPPED)
+
+
+def _numbers(listed: str | None, flag: str) -> list[int]:
+    numbers: list[int] = []
+    for part in [] if listed is None else listed.split(","):
+        found = re.fullmatch(r"\s*(\d{1,15})(?:\s*-\s*(\d{1,15}))?\s*", part)
+        span = range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0)
+        if not 0 < len(span) <= _LONGEST_RANGE:
+            raise UsageError("analyze.bad_list", flag=flag, value=listed or "")
+        numbers += span
+    return numbers
+
+
+def _errors(result: "RunResult") -> set[str]:
+    health = result["health"]
+    return set(health.loc[health["severity"] == "error", "check"])
+
+
+def _warn_of_problems(analysis: "Analysis", lang: Language) -> None:
+    for found in analysis.problems:
+        if found.severity != "info":
+            warn(found.message.render(lang))
+    for result in analysis.runs:
+        health = result["health"]
+        shown = health[
+            health["severity"].isin(["error", "warning"] if result.usable else ["error"])
+        ]
+        several = len(analysis.runs) > 1 or len(result.run.captures) > 1
+        for row in shown.head(_PROBLEMS_SHOWN).fillna({"capture": ""}).to_dict("records"):
+            about = row["capture"] or (result.run.name if len(analysis.runs) > 1 else "")
+            named = f"{about}: " if several and about not in row["message"] else ""
+            warn(text(f"analyze.{row['severity']}", lang, message=named + row["message"]))
+        if len(shown) > _PROBLEMS_SHOWN:
+            warn(text("analyze.more_problems", lang, count=len(shown) - _PROBLEMS_SHOWN))

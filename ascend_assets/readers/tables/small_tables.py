@@ -1,0 +1,108 @@
+"""The vendor's own summaries: op_statistic, and step times from CSV or from `analysis.db`."""
+
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from ascend_assets.model.digest import NO_STEP
+from ascend_assets.model.message import Problem
+from ascend_assets.readers.tables.database import columns_of, open_database
+from ascend_assets.readers.tables.faults import Faults
+from ascend_assets.readers.tables.header import Layout
+from ascend_assets.readers.tables.layouts import STATISTICS, STEP_TRACE
+from ascend_assets.readers.tables.op_types import Role, clean_text, is_total_label, role_of
+from ascend_assets.readers.tables.table_file import open_table
+
+Record = dict[str, Any]
+
+_STEP_COLUMNS = {
+    "device": "deviceId",
+    "step": "step",
+    "computing_us": "computing",
+    "exposed_communication_us": "communication_not_overlapped",
+    "communication_us": "communication",
+    "free_us": "free",
+}
+_STEP_PARTS = ("computing_us", "exposed_communication_us", "free_us")
+
+
+def read_statistics(path: Path, name: str, device: int) -> tuple[list[Record], Faults]:
+    """op_statistic's compute rows: one per type and core, and in graph mode per model."""
+    records, faults = _records(path, name, STATISTICS)
+    kept = []
+    for record in records:
+        op_type, core = clean_text(record["op_type"]), clean_text(record.get("core"))
+        if not core and is_total_label(op_type):
+            faults.add({"total_rows": [record["row"]]})
+        elif not _are_amounts(record, ("calls", "total_us")) or record["calls"] % 1:
+            faults.add({"bad_durations": [record["row"]]})
+        elif record["calls"] and role_of(op_type, core) is Role.COMPUTE:
+            extremes = {key: amount(record.get(key)) for key in ("min_us", "max_us")}
+            names = {"op_type": op_type, "core": core, "device": _id(record.get("device"), device)}
+            kept.append(record | extremes | names)
+    return kept, faults
+
+
+def read_step_trace(path: Path, name: str, device: int) -> tuple[list[Record], list[Problem]]:
+    records, faults = _records(path, name, STEP_TRACE)
+    return _steps(records, device, faults), faults.problems()
+
+
+def read_database_steps(path: Path, name: str, device: int) -> tuple[list[Record], list[Problem]]:
+    with open_database(path, name) as connection:
+        present = columns_of(connection, "StepTraceTime")
+        fields = {new: old for new, old in _STEP_COLUMNS.items() if old in present}
+        if not fields:
+            return [], []
+        rows = connection.execute(f"SELECT rowid, {', '.join(fields.values())} FROM StepTraceTime")
+        records = [dict(zip(("row", *fields), row, strict=True), file=name) for row in rows]
+    faults = Faults(name)
+    return _steps(records, device, faults), faults.problems()
+
+
+def amount(value: object) -> float | None:
+    """A finite number that is not negative; a rounding error below zero is zero."""
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            return None
+    if isinstance(value, int | float) and -1 < value < 2**62 and math.isfinite(value):
+        return max(0.0, float(value))
+    return None
+
+
+def _records(path: Path, name: str, layout: Layout) -> tuple[list[Record], Faults]:
+    records, faults = [], Faults(name)
+    for parse in open_table(path, name, [layout]).blocks:
+        block = parse()
+        faults.add(block.faults)
+        for row, record in zip(block.rows.tolist(), block.cells.to_pylist(), strict=True):
+            if any(value is not None for value in record.values()):
+                records.append(record | {"file": name, "row": row})
+    return records, faults
+
+
+def _steps(records: Sequence[Record], device: int, faults: Faults) -> list[Record]:
+    steps = {}
+    for record in records:
+        if not _are_amounts(record, _STEP_PARTS):
+            faults.add({"bad_durations": [record["row"]]})
+            continue
+        times = {key: amount(record.get(key)) for key in (*_STEP_PARTS, "communication_us")}
+        ids = {
+            "device": _id(record.get("device"), device),
+            "step": _id(record.get("step"), NO_STEP),
+        }
+        steps[ids["device"], ids["step"]] = record | times | ids
+    return list(steps.values())
+
+
+def _are_amounts(record: Record, keys: Sequence[str]) -> bool:
+    return all(amount(record.get(key)) is not None for key in keys)
+
+
+def _id(value: object, default: int) -> int:
+    number = amount(value)
+    return default if number is None else int(number)

@@ -1,0 +1,146 @@
+"""One-off analysis of a path, with no Dagster and no home: the catalogue, in order, in memory."""
+
+import contextlib
+import csv
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from hashlib import sha256
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ascend_assets.analysis.merge import merge
+from ascend_assets.analysis.shapes.peak import check_chip
+from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
+from ascend_assets.data import Language
+from ascend_assets.files import write_file, write_files
+from ascend_assets.model.capture import Run
+from ascend_assets.model.digest import Digest
+from ascend_assets.model.message import Problem
+from ascend_assets.model.options import Filter, Options
+from ascend_assets.readers.captures.discovery import find_runs
+from ascend_assets.report.csv_file import csv_bytes
+from ascend_assets.report.run_index import IndexEntry, index_html
+from ascend_assets.workflows.digesting import OnProgress, digest_captures
+
+INDEX_FILE = "index.html"
+
+
+@dataclass(frozen=True)
+class RunResult:
+    """One run's validated tables. `result["shapes"]` is short for `result.tables["shapes"]`."""
+
+    run: Run
+    options: Options
+    tables: dict[str, pd.DataFrame]
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        return self.tables[name]
+
+    @property
+    def usable(self) -> bool:
+        """Whether any kernel was read."""
+        return bool(self["overview"].at[0, "trust"] != "unusable")
+
+    @property
+    def healthy(self) -> bool:
+        """Whether no rows or ranks were lost."""
+        return self["overview"].at[0, "trust"] in ("healthy", "warnings")
+
+    def files(self) -> dict[str, bytes]:
+        """Every file of the run by its name: the CSVs, the report, the workbook, the summary."""
+        known = {"title": self.run.name, "links": {}, "options": self.options, **self.tables}
+        listing, documents = RUN_DOCUMENTS.compute(known)
+        tables = {**self.tables, RUN_DOCUMENTS.name: listing}
+        return {f"{name}.csv": csv_bytes(table) for name, table in tables.items()} | documents
+
+    def write(self, folder: str | PathLike[str]) -> None:
+        """Write all of `files()` into `folder`, or nothing."""
+        files, earlier = self.files(), _earlier_documents(Path(folder))
+        write_files(Path(folder), files)
+        for stale in earlier - files.keys():
+            Path(folder, stale).unlink(missing_ok=True)
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """The runs found under one path, and the problems of the search that belong to none of them."""
+
+    runs: tuple[RunResult, ...]
+    problems: tuple[Problem, ...] = ()
+
+    def write(self, folder: str | PathLike[str]) -> Path:
+        """Write one run into `folder`, or several into a subfolder each; give the page to open."""
+        if len(self.runs) == 1:
+            self.runs[0].write(folder)
+            return Path(folder, f"{RUN_DOCUMENTS.name}.html")
+        for result in self.runs:
+            result.write(Path(folder, result.run.name))
+        entries = [IndexEntry(each.run.name, each.run.job, each.tables) for each in self.runs]
+        index = index_html(entries, self.runs[0].options.lang, self.problems)
+        write_file(Path(folder, INDEX_FILE), index.encode())
+        return Path(folder, INDEX_FILE)
+
+
+def analyze(
+    path: str | PathLike[str],
+    *,
+    top_n: int | None = None,
+    lang: Language = "en",
+    chip: str | None = None,
+    steps: Iterable[int] = (),
+    ranks: Iterable[int] = (),
+    include_kernels: str | None = None,
+    exclude_kernels: str | None = None,
+    layout: str | None = None,
+    on_progress: OnProgress | None = None,
+) -> Analysis:
+    """Analyse every run under `path`: a folder, an archive or one table. Nothing is written.
+
+    Raises `InputError` if `path` holds no capture. A capture that cannot be read is not an
+    exception: see `RunResult.usable` and the `health` table.
+    """
+    row_filter = Filter(tuple(steps), tuple(ranks), include_kernels, exclude_kernels)
+    options = Options(top_n, lang, chip, row_filter)
+    check_chip(chip)
+    found = find_runs(Path(path), layout=layout)
+    results = []
+    for done, run in enumerate(found.runs):
+
+        def report(share: float, done: int = done) -> None:
+            if on_progress:
+                on_progress((done + share) / len(found.runs))
+
+        if len(found.runs) == 1:  # There is no index to show the search's problems on.
+            run = replace(run, problems=(*found.problems, *run.problems))
+        results.append(
+            RunResult(run, options, run_tables(read_run(run, row_filter, report), options))
+        )
+    return Analysis(tuple(results), found.problems if len(results) > 1 else ())
+
+
+def read_run(run: Run, row_filter: Filter, on_progress: OnProgress | None = None) -> Digest:
+    digests = dict(digest_captures(run.captures, row_filter, on_progress=on_progress))
+    return merge(run, [digests[position] for position in sorted(digests)], row_filter)
+
+
+def run_tables(digest: Digest, options: Options) -> dict[str, pd.DataFrame]:
+    known: dict[str, Any] = {"digest": digest, "options": options}
+    for output in RUN_OUTPUTS:
+        known[output.name] = output.compute(known)
+    return {output.name: known[output.name] for output in RUN_OUTPUTS}
+
+
+def _earlier_documents(folder: Path) -> set[str]:
+    """The documents of an earlier analysis in `folder` that nobody has changed since."""
+    with contextlib.suppress(OSError, ValueError, KeyError, csv.Error):
+        lines = (folder / f"{RUN_DOCUMENTS.name}.csv").read_text(encoding="utf-8").splitlines()
+        listed = {row["file"]: row["sha256"] for row in csv.DictReader(lines)}
+        return {
+            path.name
+            for path in folder.iterdir()
+            if path.name in listed and sha256(path.read_bytes()).hexdigest() == listed[path.name]
+        }
+    return set()

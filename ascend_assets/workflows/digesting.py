@@ -1,0 +1,113 @@
+"""Digesting many captures: on this machine's cores, or on any `concurrent.futures` executor."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
+from dataclasses import replace
+from pathlib import Path
+
+import loky
+
+from ascend_assets.model.capture import Capture
+from ascend_assets.model.digest import CaptureDigest
+from ascend_assets.model.message import problem
+from ascend_assets.model.options import Filter
+from ascend_assets.readers.captures.archives import unpacked
+from ascend_assets.readers.digest.capture import digest_capture
+
+OnProgress = Callable[[float], None]
+
+# Starting a worker process costs about as much as reading this much.
+_BYTES_PER_PROCESS = 200 << 20
+_MOST_THREADS = 8
+_LARGEST_BATCH = 16
+
+
+def digest_captures(
+    captures: Sequence[Capture],
+    row_filter: Filter,
+    *,
+    executor: Executor | None = None,
+    workers: int | None = None,
+    scratch: Path | None = None,
+    on_progress: OnProgress | None = None,
+) -> Iterator[tuple[int, CaptureDigest]]:
+    """Each capture's position and digest, as they are finished.
+
+    Archives are unpacked into `scratch`, which the workers of an `executor` must be able to read.
+    """
+    workers = workers or loky.cpu_count()
+    with unpacked(captures, scratch) as readable, contextlib.ExitStack() as stack:
+        sizes = [_size(capture) for capture in readable]
+        done, total = 0, sum(sizes) or 1
+
+        def advance(size: int) -> None:
+            nonlocal done
+            done += size
+            if on_progress:
+                on_progress(min(done / total, 1))
+
+        if executor is None and len(captures) < 2 * workers:
+            for position, capture in enumerate(readable):
+                digest = _digest(capture, row_filter, min(workers, _MOST_THREADS), advance)
+                yield position, _with_unpacking_problems(digest, capture, captures[position])
+            return
+
+        executor = executor or stack.enter_context(_local_executor(total, workers))
+        size = max(1, min(_LARGEST_BATCH, len(captures) // (4 * workers)))
+        batches = {
+            executor.submit(_digest_batch, readable[first : first + size], row_filter): first
+            for first in range(0, len(captures), size)
+        }
+        for future in batches:
+            stack.callback(future.cancel)
+        for future in as_completed(batches):
+            for position, digest in enumerate(future.result(), start=batches[future]):
+                advance(sizes[position])
+                yield (
+                    position,
+                    _with_unpacking_problems(digest, readable[position], captures[position]),
+                )
+
+
+def _local_executor(total_bytes: int, workers: int) -> Executor:
+    """Threads share the interpreter lock, which limits them to about two cores' worth."""
+    processes = min(workers, total_bytes // _BYTES_PER_PROCESS)
+    if processes < 2:
+        return ThreadPoolExecutor(min(workers, 2))
+    # loky needs no `__main__` guard in the caller's script, and idle workers end by themselves.
+    executor: Executor = loky.ProcessPoolExecutor(processes, timeout=10)
+    return executor
+
+
+def _digest_batch(captures: Sequence[Capture], row_filter: Filter) -> list[CaptureDigest]:
+    return [_digest(capture, row_filter) for capture in captures]
+
+
+def _digest(
+    capture: Capture,
+    row_filter: Filter,
+    threads: int = 1,
+    on_bytes: Callable[[int], None] | None = None,
+) -> CaptureDigest:
+    if capture.copy_of is not None:
+        return CaptureDigest()
+    try:
+        return digest_capture(capture, row_filter, threads, on_bytes)
+    except Exception as error:  # Even a fault of ours in one rank must spare the other thousand.
+        found = problem("reader_failed", "error", capture=capture.name, cause=repr(error)[:300])
+        return CaptureDigest(problems=(found,))
+
+
+def _with_unpacking_problems(
+    digest: CaptureDigest, readable: Capture, original: Capture
+) -> CaptureDigest:
+    added = [each for each in readable.problems if each not in original.problems]
+    return replace(digest, problems=(*added, *digest.problems))
+
+
+def _size(capture: Capture) -> int:
+    files = capture.files
+    with contextlib.suppress(OSError):
+        return sum(path.stat().st_size for path in files.kernels or filter(None, [files.database]))
+    return 0

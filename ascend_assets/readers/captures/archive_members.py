@@ -1,6 +1,5 @@
 """Read the members of a zip or tar archive in order, under names that cannot lead outside it."""
 
-import contextlib
 import lzma
 import stat
 import tarfile
@@ -10,10 +9,11 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import IO, Literal
+from typing import IO, Literal, Self
 
 from ascend_assets.model.errors import InputError
-from ascend_assets.model.limits import check_limit
+from ascend_assets.model.limits import check_limit, limit
+from ascend_assets.readers.captures.names import readable
 
 DAMAGE = (
     zipfile.BadZipFile,
@@ -67,7 +67,7 @@ def _zip_members(file: IO[bytes], name: str) -> Iterator[Member]:
                 raise InputError("discovery.encrypted_archive", file=name)
             path = info.filename
             if not info.flag_bits & _ZIP_UTF8_NAMES:
-                path = _decoded(path.encode("cp437"))
+                path = readable(path.encode("cp437").decode(errors="surrogateescape"))
             path = path.replace("\\", "/")
             is_link = stat.S_ISLNK(info.external_attr >> 16)
             yield Member(
@@ -78,18 +78,34 @@ def _zip_members(file: IO[bytes], name: str) -> Iterator[Member]:
             )
 
 
+class _BoundedHeader(tarfile.TarInfo):
+    """`tarfile` reads an extended header into memory, whatever size it claims."""
+
+    @classmethod
+    def frombuf(cls, buf: bytes | bytearray, encoding: str, errors: str) -> Self:
+        header = super().frombuf(buf, encoding, errors)
+        if header.type in b"KLXgx" and header.size > limit("line_bytes"):
+            raise tarfile.ReadError("oversized header")
+        return header
+
+
 def _tar_members(file: IO[bytes], name: str) -> Iterator[Member]:
-    if not tarfile.is_tarfile(file):
-        raise InputError("discovery.not_an_archive", file=name)
-    file.seek(0)
-    with tarfile.open(fileobj=file, encoding="utf-8", errors="surrogateescape") as opened:
-        while info := opened.next():
-            opened.members.clear()  # type: ignore[attr-defined]  # It would keep every header.
+    try:
+        opened = tarfile.open(fileobj=file, tarinfo=_BoundedHeader, encoding="utf-8")  # noqa: SIM115
+    except tarfile.ReadError:
+        raise InputError("discovery.not_an_archive", file=name) from None
+    with opened:
+        files: dict[str, tarfile.TarInfo] = {}
+        for info in opened:
+            # tar stores a file's second name as a hard link to the member that has its content.
+            content = files.get(info.linkname, info) if info.islnk() else info
+            if content.isfile():
+                files[info.name] = content
             yield Member(
-                _decoded(info.name.encode(errors="surrogateescape")),
-                "file" if info.isfile() else "folder" if info.isdir() else "link",
-                info.size,
-                partial(opened.extractfile, info),
+                readable(info.name),
+                "file" if content.isfile() else "folder" if content.isdir() else "link",
+                content.size,
+                partial(opened.extractfile, content),
             )
         _check_end(opened)
 
@@ -102,11 +118,3 @@ def _check_end(opened: tarfile.TarFile) -> None:
     if stream.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
         raise tarfile.ReadError("unexpected end of data")
     stream.read(2**20)
-
-
-def _decoded(name: bytes) -> str:
-    """Archives made on Chinese Windows hold GBK names, and do not say so."""
-    for encoding in ("utf-8", "gb18030"):
-        with contextlib.suppress(UnicodeDecodeError):
-            return name.decode(encoding)
-    return name.decode("cp437")

@@ -14,8 +14,8 @@ from ascend_assets.readers.captures.contents import OUR_OUTPUTS
 from ascend_assets.readers.captures.describe import describe
 from ascend_assets.readers.captures.grouping import group_runs
 from ascend_assets.readers.captures.layout import Layout
-from ascend_assets.readers.captures.names import archive_stem
-from ascend_assets.readers.captures.scan import Scan, scan
+from ascend_assets.readers.captures.names import archive_stem, readable
+from ascend_assets.readers.captures.scan import Scan, resolved_root, scan
 
 # What a folder without captures is, by a name in it. The first that matches gives the message.
 _NOT_CAPTURES = {
@@ -58,7 +58,7 @@ def find_runs(
         raise _nothing_found(path, found, problems)
     runs = group_runs(
         captures,
-        root_name=archive_stem(Path(os.path.normpath(path.absolute())).name),
+        root_name=archive_stem(readable(resolved_root(path).name)),
         layout=parsed_layout,
         clock_slack_seconds=clock_slack_seconds,
         across_jobs=True,

@@ -21,10 +21,10 @@ _CHECK = "duplicate_rank"
 
 
 def with_copies_marked(captures: Sequence[Capture]) -> list[Capture]:
-    """The original is the one that is not archived, and then the one with the shortest name."""
+    """The original is the one that is not archived, and then the one with the shortest path."""
     originals: dict[Identity, Capture] = {}
     marked = []
-    for capture in sorted(captures, key=lambda c: (bool(c.archive), len(c.name), c.name)):
+    for capture in sorted(captures, key=lambda c: (bool(c.archive), len(str(c.path)), c.name)):
         original = originals.setdefault(identity_of(capture), capture)
         if original is not capture:
             problems = (*capture.problems, _warning("copy", original=original.name))

@@ -91,9 +91,9 @@ def place_of(capture: Capture, root_name: str, layout: Layout | None = None) -> 
 def _unpacked_path(capture: Capture) -> list[str]:
     """An archive stands for the folder that it would unpack to."""
     parts = capture.name.split("/")
-    if capture.archive is None or capture.archive.name not in parts:
+    if capture.archive is None:
         return parts
-    at = parts.index(capture.archive.name)
+    at = len(parts) - 1 - len(capture.path.relative_to(capture.archive).parts)
     stem = names.archive_stem(parts[at])
     wraps_itself = parts[at + 1 : at + 2] == [stem]
     return [*parts[:at], *([] if wraps_itself else [stem]), *parts[at + 1 :]]

@@ -6,7 +6,12 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ascend_assets.model.message import Problem, problem
-from ascend_assets.readers.captures.names import FileName, is_skipped_folder, parse_file_name
+from ascend_assets.readers.captures.names import (
+    FileName,
+    is_skipped_folder,
+    parse_file_name,
+    readable,
+)
 
 
 class File(NamedTuple):
@@ -67,7 +72,7 @@ def _add(entry: os.DirEntry[str], listing: Listing) -> None:
     # Opening a pipe or a device that has a table's name would block.
     if parsed and stat.S_ISREG(status.st_mode):
         listing.files.append(
-            File(entry.path, entry.name, parsed, status.st_size, status.st_mtime_ns)
+            File(entry.path, readable(entry.name), parsed, status.st_size, status.st_mtime_ns)
         )
     else:
         listing.others.append(entry.name)
@@ -83,4 +88,6 @@ def newest_change_ns(path: str) -> int | None:
 
 
 def unreadable(path: str, error: OSError) -> Problem:
-    return problem("unreadable_path", "warning", path=path, cause=error.strerror or str(error))
+    return problem(
+        "unreadable_path", "warning", path=readable(path), cause=error.strerror or str(error)
+    )

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable
 
 from ascend_assets.readers.captures.cluster import Cluster, overlap, simultaneous
-from ascend_assets.readers.captures.names import stamp_in
+from ascend_assets.readers.captures.names import producer_of_folder, stamp_in
 
 Allowed = Callable[[Cluster, Cluster], bool]
 
@@ -121,8 +121,8 @@ def _merge_untimed(clusters: list[Cluster]) -> list[Cluster]:
     """Without times, the folder decides. A stray table still keeps out of a dated run."""
 
     def fits(run: Cluster, newcomer: Cluster) -> bool:
-        first = newcomer.captures[0]
-        return run.time is None or newcomer.ranked or not first.content_key
+        by_profiler = producer_of_folder(newcomer.captures[0].path.name) is not None
+        return run.time is None or by_profiler or (run.ranked and newcomer.ranked)
 
     return _first_fit([c for c in clusters if c.time], [c for c in clusters if not c.time], fits)
 

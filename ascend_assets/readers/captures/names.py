@@ -169,5 +169,19 @@ def stamp_in(name: str) -> str:
     return found[1] if found else ""
 
 
+def readable(name: str) -> str:
+    """A name from a disk or an archive as text. Chinese Windows leaves GBK bytes, unannounced."""
+    if name.isascii():
+        return name
+    return "/".join(map(_decoded, name.encode(errors="surrogateescape").split(b"/")))
+
+
+def _decoded(name: bytes) -> str:
+    try:
+        return name.decode()
+    except UnicodeDecodeError:
+        return name.decode("gb18030", errors="backslashreplace")
+
+
 def archive_stem(name: str) -> str:
     return _ARCHIVE.sub("", name)

@@ -29,18 +29,27 @@ class Scan:
 
 def scan(root: Path) -> Scan:
     """Every capture and archive under `root`, by name. Opens no file, and never raises."""
-    root = Path(os.path.normpath(root.absolute()))
+    root = resolved_root(root)
     try:
         status = root.stat()
     except OSError as error:
         return Scan(problems=[unreadable(str(root), error)])
-    if not root.is_dir():
+    if not (root.is_dir() or root.is_file()):
+        return Scan(problems=[problem("special_file", "warning", path=names.readable(str(root)))])
+    if root.is_file():
         parsed = names.parse_file_name(root.name) or names.FileName("kernel_details")
-        file = File(str(root), root.name, parsed, status.st_size, status.st_mtime_ns)
+        file = File(
+            str(root), names.readable(root.name), parsed, status.st_size, status.st_mtime_ns
+        )
         return Scan([_sight_file(file)])
     if owner := _owner_of_export(root):
         return Scan([owner])
     return _Walk(root).run()
+
+
+def resolved_root(path: Path) -> Path:
+    """Absolute, and with a name even if given as `..`. Otherwise links keep the user's names."""
+    return Path(os.path.realpath(path)) if ".." in path.parts else path.absolute()
 
 
 class _Walk:
@@ -57,13 +66,19 @@ class _Walk:
             path, name = self.pending.pop()
             if self._enter(path, name):
                 self._visit(list_folder(path), name)
-        self.found.sightings.sort(key=lambda sighting: sighting.name)
+        sightings = self.found.sightings
+        # A capture that is the root itself bears the root's name, unless one below it does too.
+        if sightings and any(other.name == sightings[0].name for other in sightings[1:]):
+            sightings[0] = replace(sightings[0], name=".")
+        sightings.sort(key=lambda sighting: sighting.name)
         return self.found
 
     def _enter(self, path: str, name: str) -> bool:
         deepest = limit("directory_depth")
         if name.count("/") >= deepest:
-            message = Message("limit.directory_depth", {"file": path, "limit": deepest})
+            message = Message(
+                "limit.directory_depth", {"file": names.readable(path), "limit": deepest}
+            )
             self.found.problems.append(Problem("directory_depth", "warning", message))
             return False
         try:
@@ -76,7 +91,7 @@ class _Walk:
         return self.seen.setdefault((status.st_dev, status.st_ino), path) == path
 
     def _visit(self, listing: Listing, name: str) -> None:
-        own_name = name or self.root.name
+        own_name = name or names.readable(self.root.name)
         self.found.problems += listing.problems
         archives = [file for file in listing.files if file.parsed.kind == "archive"]
         claimed: set[str] = set()
@@ -101,12 +116,15 @@ class _Walk:
         if not entry.is_symlink():
             self.pending.append((entry.path, name))
         elif (link := Path(entry.path)).parent.resolve().is_relative_to(link.resolve()):
-            self.found.problems.append(problem("symlink_loop", "warning", path=entry.path))
+            self.found.problems.append(
+                problem("symlink_loop", "warning", path=names.readable(entry.path))
+            )
         else:
             self.pending.appendleft((entry.path, name))
 
 
 def _join(folder: str, name: str) -> str:
+    name = names.readable(name)
     return f"{folder}/{name}" if folder else name
 
 
@@ -125,7 +143,7 @@ def _owner_of_export(folder: Path) -> Sighting | None:
         return None
     if folder.name.lower() == names.MSPROF_OUTPUT:
         contents.framework_output.clear()
-    return sight(parent.name or folder.name, str(parent), contents)
+    return sight(names.readable(parent.name or folder.name), str(parent), contents)
 
 
 def _sight_file(file: File) -> Sighting:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from ascend_assets.data import thresholds
 from ascend_assets.model.capture import Capture, Producer, State
 from ascend_assets.model.message import Message, Problem, Severity, problem
+from ascend_assets.readers.captures.names import readable
 from ascend_assets.readers.captures.sighting import Sighting
 
 # What each diagnosis of a capture that may still change turns into once it has stopped changing.
@@ -74,7 +75,7 @@ def aged(capture: Capture, now: float) -> Capture:
 
 def export_command(producer: Producer, sighting: Sighting, *, parse_first: bool = False) -> str:
     """The vendor's command that turns this capture's raw data into tables."""
-    path = str(sighting.path)
+    path = readable(str(sighting.path))
     if producer in ("torch_npu", "mindspore"):
         code = f"from {producer}.profiler.profiler import analyse; analyse(profiler_path={path!r})"
         needs_escaping = any(character in code for character in '"$`\\!')

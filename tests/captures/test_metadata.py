@@ -1,0 +1,160 @@
+import json
+import sqlite3
+from contextlib import closing
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from pydantic import TypeAdapter
+
+from ascend_assets.model.capture import CaptureInfo
+from ascend_assets.readers.captures import vendor_fields
+from ascend_assets.readers.captures.discovery import find_runs
+from tests.captures.trees import EPOCH, checks, only_capture, prof, torch, worded, write
+
+TORCH_INFO = {
+    "config": {
+        "common_config": {"schedule": {"_wait": 1, "_warmup": 0, "_active": 2, "_repeat": 1}},
+        "experimental_config": {
+            "_profiler_level": "Level_none",
+            "_aic_metrics": "ACL_AICORE_L0B_AND_WIDTH",
+        },
+    },
+    "start_info": {"start_monotonic": 500},
+    "end_info": {"collectionTimeEnd": EPOCH * 10**9 + 7, "MonotonicTimeEnd": 800},
+    "rank_id": "2",
+    "torch_npu_version": "2.7.1",
+}
+METADATA = {
+    "distributed_args": {"pipeline_model_parallel_size": 2, "data_parallel_size": "2"},
+    "parallel_group_info": {
+        "a": {"group_name": "default_group", "group_rank": 2, "global_ranks": [0, 1, 2, 3]},
+        "b": {"group_name": "pp", "group_rank": 1, "global_ranks": ["0", "2"]},
+    },
+    "ENV_VARIABLES": {"HCCL_ALGO": "", "ASCEND_LAUNCH_BLOCKING": "1"},
+}
+DEVICE_INFO = {
+    "hostname": "node-7",
+    "platform_version": "5",
+    "rank_id": -1,
+    "DeviceInfo": [{"ai_core_num": 24, "aiv_num": 48, "aic_frequency": "1800"}],
+}
+MINDSPORE_INFO = {
+    "ms_version": "2.7.0",
+    "ms_profiler_info": {"rank_id": "0"},
+    "profiler_parameters": {
+        "profiler_level": "Level1",
+        "aic_metrics": "PipeUtilization",
+        "is_set_schedule": False,
+        "schedule": {"wait": 0, "active": 1},
+    },
+}
+
+
+def mindspore(folder, device, rank="0", **parameters):
+    settings = MINDSPORE_INFO["profiler_parameters"] | parameters
+    info = MINDSPORE_INFO | {"ms_profiler_info": {"rank_id": rank}, "profiler_parameters": settings}
+    write(folder / f"profiler_info_{rank}.json", info)
+    prof(folder, device=device)
+
+
+def test_every_field_comes_from_its_file(tmp_path):
+    folder = torch(tmp_path / "w_1_20260528202640000_ascend_pt", rank=2, steps=(1, 2))
+    write(folder / "profiler_info_2.json", TORCH_INFO)
+    write(folder / "profiler_metadata.json", METADATA)
+    write(prof(folder, device=4) / "device_4/info.json.4", DEVICE_INFO)
+    assert only_capture(tmp_path).info == CaptureInfo(
+        rank=2,
+        host="node-7",
+        devices=(4,),
+        world_size=4,
+        parallelism="pp=2 dp=2",
+        pipeline_stage=1,
+        groups={"default_group": (0, 1, 2, 3), "pp": (0, 2)},
+        started_ns=EPOCH * 10**9 + 7 - 300,
+        ended_ns=EPOCH * 10**9 + 7,
+        first_step=1,
+        last_step=2,
+        schedule={"wait": 1, "active": 2, "warmup": 0, "repeat": 1, "skip_first": 0},
+        framework_version="2.7.1",
+        chip="910B",
+        cube_cores=24,
+        vector_cores=48,
+        clock_mhz=1800,
+        level="Level_none",
+        metrics="MemoryL0",
+        environment={"ASCEND_LAUNCH_BLOCKING": "1"},
+    )
+
+
+def test_the_database_says_what_the_json_does_not(tmp_path):
+    with closing(sqlite3.connect(tmp_path / "msprof_20260528202650.db")) as connection, connection:
+        connection.executescript(f"""
+            CREATE TABLE RANK_DEVICE_MAP AS SELECT 3 AS rankId, 5 AS deviceId;
+            CREATE TABLE HOST_INFO AS SELECT 'node-7' AS hostName;
+            CREATE TABLE NPU_INFO AS SELECT 5 AS id, 'Ascend910B' AS name;
+            CREATE TABLE SESSION_TIME_INFO AS
+                SELECT {EPOCH * 10**9} AS startTimeNs, {(EPOCH + 1800) * 10**9} AS endTimeNs;
+            CREATE TABLE META_DATA (name, value);
+            INSERT INTO META_DATA VALUES ('distributed_args', '{{"world_size": 8}}');
+        """)
+    assert only_capture(tmp_path).info == CaptureInfo(
+        rank=3, host="node-7", devices=(5,), world_size=8, chip="910B", started_ns=EPOCH * 10**9
+    )
+
+
+def test_mindspores_dummy_schedule_is_no_schedule(tmp_path):
+    mindspore(tmp_path / "a", device=0)
+    mindspore(tmp_path / "b", device=0, is_set_schedule=True)
+    dummy, real = only_capture(tmp_path / "a"), only_capture(tmp_path / "b")
+    assert (dummy.producer, dummy.info.level, dummy.info.schedule) == ("mindspore", "Level1", None)
+    assert real.info.schedule["active"] == 1
+
+
+@pytest.mark.parametrize(("written", "ranks"), [("000", [None] * 3), ("012", [0, 1, 2])])
+def test_mindspores_rank_zero_is_unknown_only_if_several_claim_it(tmp_path, written, ranks):
+    for index, rank in enumerate(written):
+        mindspore(tmp_path / f"{index}_ascend_ms", device=4 + index, rank=rank)
+    (run,) = find_runs(tmp_path).runs
+    assert [capture.info.rank for capture in run.captures] == ranks
+
+
+@pytest.mark.parametrize("content", ["", '{"rank_id": 3', "[1]", b"\xff\x00\x01", "[" * 100_000])
+def test_a_damaged_file_warns_and_its_name_still_gives_the_rank(tmp_path, content):
+    write(torch(tmp_path, rank=3) / "profiler_info_3.json", content)
+    capture = only_capture(tmp_path)
+    assert (capture.state, capture.info.rank) == ("ready", 3)
+    assert checks(capture) == [("damaged_metadata", "warning")]
+    assert "profiler_info_3.json" in worded(capture)
+    assert capture.info.started_ns == EPOCH * 10**9
+
+
+def with_each_value_replaced(tree, odd):
+    yield odd
+    if isinstance(tree, dict):
+        for key, value in tree.items():
+            yield from ({**tree, key: changed} for changed in with_each_value_replaced(value, odd))
+    elif isinstance(tree, list):
+        yield from ([changed, *tree[1:]] for changed in with_each_value_replaced(tree[0], odd))
+
+
+scalars = st.none() | st.booleans() | st.integers() | st.floats() | st.text()
+corners = st.sampled_from([10**30, "9" * 5000, "\ud800", "²", -1, [], {}, [[]], {"a": {}}])
+
+
+@given(scalars | corners | st.lists(scalars, max_size=2))
+def test_a_value_of_any_type_gives_a_valid_field_or_none(odd):
+    adapter = TypeAdapter(CaptureInfo)
+    for facts_of, document in [
+        (vendor_fields.from_profiler_info, TORCH_INFO),
+        (vendor_fields.from_profiler_info, MINDSPORE_INFO),
+        (vendor_fields.from_profiler_metadata, METADATA),
+        (vendor_fields.from_device_info, DEVICE_INFO),
+        (vendor_fields.from_sample, {"prof_level": "l1", "ai_core_metrics": "Memory"}),
+        (vendor_fields.from_start_info, {"collectionTimeBegin": ""}),
+    ]:
+        for changed in with_each_value_replaced(document, odd):
+            facts = facts_of(json.loads(json.dumps(changed)))
+            facts.pop("producer", None)
+            info = CaptureInfo(**{key: value for key, value in facts.items() if value is not None})
+            assert adapter.validate_json(adapter.dump_json(info), strict=True) == info

@@ -38,7 +38,7 @@ def run_analyze(source: Input) -> Cost:
         program = Path(sys.executable).with_name("ascend-assets")
         cost = measure([program, "analyze", source.folder, "--output-path", output])
         with Path(output, "operators.csv").open(encoding="utf-8") as file:
-            calls = sum(int(row["calls"]) for row in csv.DictReader(file))
+            calls = sum(int(row["Count"]) for row in csv.DictReader(file))
     if calls != source.compute_calls:
         raise SystemExit(f"analyze counted {calls:,} of {source.compute_calls:,} kernels")
     return cost

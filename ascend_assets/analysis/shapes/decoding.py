@@ -5,6 +5,8 @@ import pkgutil
 import re
 from functools import cache, lru_cache
 
+import pandas as pd
+
 from ascend_assets.analysis.shapes import families
 from ascend_assets.analysis.shapes.decoder import Decoded, Decoder
 from ascend_assets.analysis.shapes.tensors import LARGEST, Call, Cells, Undecodable, parse_call
@@ -75,6 +77,17 @@ def decode(op_type: str, cells: Cells, lang: Language = "en") -> Fields:
         "cube_dtype": found.dtype,
         "communicates": found.communicates,
     }
+
+
+def decode_rows(rows: pd.DataFrame, lang: Language) -> pd.DataFrame:
+    """`decode` of each row, which has `op_type` and the fields of `Cells`."""
+    texts = (rows[name].fillna("").tolist() for name in Cells._fields)
+    calls = zip(rows["op_type"].tolist(), map(Cells, *texts), strict=True)
+    found = [decode(op_type, cells, lang) for op_type, cells in calls]
+    # As objects, so that a large integer beside a gap does not pass through a float.
+    fields = pd.DataFrame(found, index=rows.index, dtype=object)
+    needed = ("family", "flops", "bytes", "note", "cube_dtype", "communicates")
+    return fields.assign(**{name: None for name in needed if name not in fields})
 
 
 def _decode(op_type: str, cells: Cells) -> tuple[Call, Decoded]:

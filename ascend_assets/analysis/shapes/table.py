@@ -5,9 +5,8 @@ from pathlib import PurePosixPath
 import pandas as pd
 
 from ascend_assets.analysis.kinds import kind_totals, roll_up
-from ascend_assets.analysis.shapes.decoding import decode, family_of
+from ascend_assets.analysis.shapes.decoding import decode_rows, family_of
 from ascend_assets.analysis.shapes.peak import Peak, run_peak
-from ascend_assets.analysis.shapes.tensors import Cells
 from ascend_assets.data import Language, text
 from ascend_assets.model.digest import Digest
 from ascend_assets.model.options import Options
@@ -28,7 +27,7 @@ def shape_table(digest: Digest, options: Options) -> pd.DataFrame:
     # Calls that differ only in HF32 share a row, and are held to the higher peak.
     hf32 = chosen.groupby(_KEYS, dropna=False)["hf32"].transform("max")
     rows = roll_up(chosen.assign(hf32=hf32), _KEYS)
-    rows = rows.join(_decoded(rows, options.lang))
+    rows = rows.join(decode_rows(rows, options.lang))
     microseconds = rows["mean_us"].where(rows["mean_us"] > 0)
     rows = rows.assign(
         share=(rows["total_us"] / kinds["total_us"].sum()).clip(upper=1),
@@ -47,15 +46,6 @@ def family_tables(shapes: pd.DataFrame, op_total_duration: pd.DataFrame) -> dict
             table = _as_original(rows) if family == "matmul" else rows[family_columns(family)]
             tables[f"{family}_shapes"] = table
     return tables
-
-
-def _decoded(rows: pd.DataFrame, lang: Language) -> pd.DataFrame:
-    texts = (rows[name].fillna("").tolist() for name in Cells._fields)
-    calls = zip(rows["op_type"].tolist(), map(Cells, *texts), strict=True)
-    # As objects, so that a large integer beside a gap does not pass through a float.
-    fields = pd.DataFrame([decode(op_type, cells, lang) for op_type, cells in calls], dtype=object)
-    needed = ("flops", "bytes", "note", "cube_dtype", "communicates")
-    return fields.assign(**{name: None for name in needed if name not in fields})
 
 
 def _with_mfu(rows: pd.DataFrame, peak: Peak, lang: Language) -> pd.DataFrame:

@@ -1,0 +1,25 @@
+"""What the four scripts share. They use argparse, as the originals do, down to abbreviations."""
+
+import argparse
+from collections.abc import Callable
+
+from ascend_assets.cli.console import warn
+from ascend_assets.data import LANGUAGES, Language
+from ascend_assets.model.message import Message
+
+
+def new_parser(name: str, description: str, example: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog=name,
+        description=description,
+        epilog=f"example:\n  {name} {example}",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "--lang", choices=LANGUAGES, default="en", help="language of messages and pages"
+    )
+    return parser
+
+
+def on_stderr(lang: Language) -> Callable[[Message], None]:
+    return lambda message: warn(message.render(lang))

@@ -1,0 +1,79 @@
+"""`op_high_time_selector.py`, `op_pivot_table_analyzer.py` and `op_perf_analysis_combine.py`."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+from ascend_assets.cli.console import printable, reporting_errors
+from ascend_assets.cli.scripts.parser import new_parser, on_stderr
+from ascend_assets.data import Language, text, thresholds
+from ascend_assets.model.options import Options
+
+
+def selector(argv: Sequence[str] | None = None) -> None:
+    about = "Rank operator types by their total time, into op_total_duration.csv."
+    _run("selector", **_arguments("op_high_time_selector.py", about, argv))
+
+
+def pivot(argv: Sequence[str] | None = None) -> None:
+    about = (
+        "Pivot the top operators by shape, into op_analysis_details.csv and\n"
+        "op_analysis_combined.html. An op_total_duration.csv in the output folder is followed."
+    )
+    _run("pivot", **_arguments("op_pivot_table_analyzer.py", about, argv))
+
+
+def combine(argv: Sequence[str] | None = None) -> None:
+    about = "Rank operators, pivot the top ones by shape, and decode their shapes."
+    _run("combine", **_arguments("op_perf_analysis_combine.py", about, argv))
+
+
+def _arguments(name: str, about: str, argv: Sequence[str] | None) -> dict[str, Any]:
+    parser = new_parser(name, about, "--input-path ./profiling --output-path ./output --top-n 5")
+    parser.add_argument(
+        "--input-path",
+        required=True,
+        type=Path,
+        help="a folder, an archive or one table; all captures in it are pooled",
+    )
+    parser.add_argument(
+        "--output-path", type=Path, help="default: output/ inside a folder, or beside a file"
+    )
+    parser.add_argument(
+        "--top-n",
+        type=int,
+        default=thresholds("analysis")["top_n"]["default"],
+        help="how many operator types (default: %(default)s)",
+    )
+    parser.add_argument("--chip", help="such as 910B3, if the capture does not show its peak")
+    return vars(parser.parse_args(argv))
+
+
+@reporting_errors
+def _run(
+    stage: Literal["selector", "pivot", "combine"],
+    *,
+    input_path: Path,
+    output_path: Path | None,
+    top_n: int,
+    chip: str | None,
+    lang: Language,
+) -> None:
+    options = Options(top_n, lang, chip)
+
+    from ascend_assets.workflows import legacy_stages
+
+    job = {
+        "selector": legacy_stages.select_operators,
+        "pivot": legacy_stages.pivot_operators,
+        "combine": legacy_stages.combine_stages,
+    }[stage]
+    beside = input_path if os.path.isdir(input_path) else input_path.parent  # noqa: PTH112
+    written = job(input_path, output_path or beside / "output", options, on_stderr(lang))
+    ranking = written.ranking[["OP Type", "Total Duration(us)", "Count"]]
+    for place, (op_type, total_us, calls) in enumerate(ranking.itertuples(index=False), start=1):
+        values = {"place": place, "op_type": op_type, "total_us": total_us, "calls": calls}
+        print(printable(text("scripts.ranked", lang, **values)))
+    for file in written.files:
+        print(printable(text("scripts.written", lang, file=file)))

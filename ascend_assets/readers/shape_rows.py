@@ -1,0 +1,116 @@
+"""The rows that `extract_op_shapes.py` decodes, from any table with a type and input shapes."""
+
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.message import Message
+from ascend_assets.readers.tables.blocks import Block
+from ascend_assets.readers.tables.containers import sheet_names
+from ascend_assets.readers.tables.faults import Faults
+from ascend_assets.readers.tables.header import Layout
+from ascend_assets.readers.tables.kernel_rows import text_column
+from ascend_assets.readers.tables.layouts import KERNELS
+from ascend_assets.readers.tables.op_types import clean_text, type_from_name
+from ascend_assets.readers.tables.table_file import open_table
+
+NAME_PARTS = ("kernel_details", "op_analysis_details")
+_FALLBACK_NAME_PART = "op_summary"
+_TYPE_COLUMNS = ("Type", "Op Type")
+_TENSOR_FIELDS = [name for name in KERNELS.texts if name.startswith(("input_", "output_"))]
+_LAYOUT = Layout(
+    texts={
+        **{header: (header,) for header in _TYPE_COLUMNS},
+        **{name: KERNELS.texts[name] for name in ("name", *_TENSOR_FIELDS)},
+    },
+    numbers={},
+    required=[_TYPE_COLUMNS, ("input_shapes",)],
+)
+
+
+@dataclass
+class ShapeRows:
+    frames: list[pd.DataFrame] = field(default_factory=list)
+    warnings: list[Message] = field(default_factory=list)
+
+
+def find_tables(path: Path, patterns: Sequence[str], warnings: list[Message]) -> list[Path]:
+    """A file itself, or the files below a folder whose names contain a known part or a pattern."""
+    if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long.
+        raise InputError("error.no_such_path", path=str(path))
+    if path.is_file():
+        return [path.resolve()]
+
+    def unreadable(error: OSError) -> None:
+        values = {"file": str(error.filename), "cause": error.strerror or ""}
+        warnings.append(Message("error.cannot_read", {**values}))
+
+    # Editors and copies leave hidden twins of a table, and the profiler leaves a marker.
+    files = [
+        Path(folder, name)
+        for folder, _, names in os.walk(path, onerror=unreadable)
+        for name in names
+        if not name.startswith((".", "~$")) and not name.endswith(".done")
+    ]
+    for parts in ((*NAME_PARTS, *patterns), (_FALLBACK_NAME_PART,)):
+        named = (file for file in files if any(part.lower() in file.name.lower() for part in parts))
+        if found := sorted({file.resolve() for file in named if file.is_file()}):
+            return found
+    raise InputError("scripts.no_tables", path=str(path), names=", ".join((*NAME_PARTS, *patterns)))
+
+
+def read_shape_rows(path: Path, wanted: Callable[[str], bool]) -> ShapeRows:
+    """The rows whose type is `wanted`, from every sheet that has such a table."""
+    found, refusals = ShapeRows(), []
+    for sheet in sheet_names(path, str(path)) or [""]:
+        try:
+            _read_sheet(path, sheet, wanted, found)
+        except InputError as error:
+            refusals.append(error)
+    if not found.frames:
+        raise refusals[0]
+    # A workbook may well have sheets of notes or charts beside its tables.
+    other_sheets = ("read.empty", "read.no_header")
+    found.warnings += [each.message for each in refusals if each.message.key not in other_sheets]
+    return found
+
+
+def _read_sheet(path: Path, sheet: str, wanted: Callable[[str], bool], found: ShapeRows) -> None:
+    name = f"{path} [{sheet}]" if sheet else str(path)
+    table = open_table(path, name, [_LAYOUT], sheet=sheet or None)
+    type_column = next(each for each in _TYPE_COLUMNS if each in table.dialect.header.positions)
+    faults, frames = Faults(name), []
+    for parse in table.blocks:
+        block = parse()
+        faults.add(block.faults)
+        frames.append(_wanted_rows(block, type_column, wanted))
+    source = {"source_path": _text(path), "file_name": _text(path.name), "sheet_name": sheet}
+    found.frames.append(pd.concat(frames).assign(**source, type_column=type_column))
+    found.warnings += [each.message for each in faults.problems()]
+
+
+def _wanted_rows(block: Block, type_column: str, wanted: Callable[[str], bool]) -> pd.DataFrame:
+    def column(name: str, rows: np.ndarray, clean: Callable[[str], str]) -> "pd.Series[str]":
+        cells = pd.Series(text_column(block.cells, name).take(rows), index=rows, dtype="str")
+        cleaned = {cell: clean(clean_text(cell)) or None for cell in cells.dropna().unique()}
+        return cells.map(cleaned).astype("str")
+
+    types = column(type_column, np.arange(len(block.rows)), str)
+    types = types.fillna(column("name", np.flatnonzero(types.isna()), type_from_name))
+    rows = np.flatnonzero(types.isin(list(filter(wanted, types.dropna().unique()))))
+    tensors = {name: column(name, rows, _unquoted) for name in _TENSOR_FIELDS}
+    return pd.DataFrame({"op_type": types.iloc[rows], **tensors}).assign(row_num=block.rows[rows])
+
+
+def _unquoted(cell: str) -> str:
+    return clean_text(cell.strip('"'))
+
+
+def _text(path: Path | str) -> str:
+    """A name that is not UTF-8 still has to go into a UTF-8 file."""
+    return os.fsencode(path).decode(errors="backslashreplace")

@@ -1,0 +1,60 @@
+"""The records of `extract_op_shapes.py` as a file, in the forms that the original wrote."""
+
+import io
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+from openpyxl import Workbook
+from openpyxl.cell import WriteOnlyCell
+from openpyxl.xml.constants import XLSM
+
+from ascend_assets.model.errors import InputError
+from ascend_assets.report import formats
+from ascend_assets.report.csv_file import csv_bytes
+
+SUFFIXES = (".csv", ".json", ".xlsx", ".xlsm")
+_SHEET = "matmul_mnk"
+_ROWS_PER_SHEET = 1_048_575
+
+
+class _MacroWorkbook(Workbook):
+    """Excel refuses an .xlsm that declares itself a plain workbook."""
+
+    @property
+    def mime_type(self) -> str:
+        return XLSM
+
+
+def records_bytes(records: pd.DataFrame, suffix: str) -> bytes:
+    if suffix == ".csv":
+        return csv_bytes(records).replace(b"\n", b"\r\n")
+    if suffix == ".json":
+        objects = [dict(zip(records.columns, row, strict=True)) for row in _rows(records)]
+        return f"{json.dumps(objects, indent=2, ensure_ascii=False)}\n".encode()
+    if len(records) > _ROWS_PER_SHEET:
+        raise InputError("scripts.too_many_rows", count=len(records))
+    return _workbook_bytes(records, _MacroWorkbook if suffix == ".xlsm" else Workbook)
+
+
+def _rows(records: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
+    columns = (cells.to_numpy(object, na_value=None).tolist() for _, cells in records.items())
+    return zip(*columns, strict=True)
+
+
+def _workbook_bytes(records: pd.DataFrame, kind: type[Workbook]) -> bytes:
+    book = kind(write_only=True)
+    sheet = book.create_sheet(_SHEET)
+    sheet.append(list(records.columns))
+    for row in _rows(records):
+        sheet.append([_text_cell(sheet, each) if isinstance(each, str) else each for each in row])
+    content = io.BytesIO()
+    book.save(content)
+    return content.getvalue()
+
+
+def _text_cell(sheet: Any, value: str) -> Any:
+    cell = WriteOnlyCell(sheet, formats.visible(value))
+    cell.data_type = "s"  # Never a formula, whatever it starts with.
+    return cell

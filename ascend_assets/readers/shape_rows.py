@@ -17,7 +17,7 @@ from ascend_assets.readers.tables.header import Layout
 from ascend_assets.readers.tables.kernel_rows import text_column
 from ascend_assets.readers.tables.layouts import KERNELS
 from ascend_assets.readers.tables.op_types import clean_text, type_from_name
-from ascend_assets.readers.tables.table_file import open_table
+from ascend_assets.readers.tables.table_file import TableFile, open_table
 
 NAME_PARTS = ("kernel_details", "op_analysis_details")
 _FALLBACK_NAME_PART = "op_summary"
@@ -47,8 +47,8 @@ def find_tables(path: Path, patterns: Sequence[str], warnings: list[Message]) ->
         return [path.resolve()]
 
     def unreadable(error: OSError) -> None:
-        values = {"file": str(error.filename), "cause": error.strerror or ""}
-        warnings.append(Message("error.cannot_read", {**values}))
+        cause = error.strerror or ""
+        warnings.append(Message("error.cannot_read", {"file": error.filename, "cause": cause}))
 
     # Editors and copies leave hidden twins of a table, and the profiler leaves a marker.
     files = [
@@ -82,7 +82,7 @@ def read_shape_rows(path: Path, wanted: Callable[[str], bool]) -> ShapeRows:
 
 def _read_sheet(path: Path, sheet: str, wanted: Callable[[str], bool], found: ShapeRows) -> None:
     name = f"{path} [{sheet}]" if sheet else str(path)
-    table = open_table(path, name, [_LAYOUT], sheet=sheet or None)
+    table = _open(path, name, sheet)
     type_column = next(each for each in _TYPE_COLUMNS if each in table.dialect.header.positions)
     faults, frames = Faults(name), []
     for parse in table.blocks:
@@ -92,6 +92,16 @@ def _read_sheet(path: Path, sheet: str, wanted: Callable[[str], bool], found: Sh
     source = {"source_path": _text(path), "file_name": _text(path.name), "sheet_name": sheet}
     found.frames.append(pd.concat(frames).assign(**source, type_column=type_column))
     found.warnings += [each.message for each in faults.problems()]
+
+
+def _open(path: Path, name: str, sheet: str) -> TableFile:
+    try:
+        return open_table(path, name, [_LAYOUT], sheet=sheet or None)
+    except InputError as error:
+        # Level0 exports no such column, so the general advice to restore the header is wrong.
+        if error.message.values.get("columns") in _LAYOUT.headers["input_shapes"]:
+            raise InputError("scripts.no_shape_column", file=name) from None
+        raise
 
 
 def _wanted_rows(block: Block, type_column: str, wanted: Callable[[str], bool]) -> pd.DataFrame:

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 import pandas as pd
+import pyarrow as pa
 from openpyxl import Workbook
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.xml.constants import XLSM
@@ -39,7 +40,7 @@ def records_bytes(records: pd.DataFrame, suffix: str) -> bytes:
 
 
 def _rows(records: pd.DataFrame) -> Iterator[tuple[Any, ...]]:
-    columns = (cells.to_numpy(object, na_value=None).tolist() for _, cells in records.items())
+    columns = (pa.array(cells, from_pandas=True).to_pylist() for _, cells in records.items())
     return zip(*columns, strict=True)
 
 

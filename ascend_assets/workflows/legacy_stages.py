@@ -30,6 +30,7 @@ _RANKING, _DETAILS = "op_total_duration", "op_analysis_details"
 _OUTPUTS = {output.name: output for output in RUN_OUTPUTS}
 # Steps, stragglers and findings compare the ranks of one run, and say nothing true of several.
 _TRUE_OF_POOLED_RUNS = ("overview", "captures", "health", "operators", _RANKING, _DETAILS, "shapes")
+_POOLED = "pooled_runs"
 _PROBLEMS_TOLD = 12
 
 
@@ -74,7 +75,7 @@ class _Pool:
         if self.table("operators").empty:
             causes = health.loc[health["severity"] == "error", "message"]
             raise InputError("scripts.unusable", path=str(path), cause=next(iter(causes), ""))
-        _tell_problems(health, tell)
+        _tell_problems(health, tell, name_captures=len(self.run.captures) > 1)
 
     def table(self, name: str) -> pd.DataFrame:
         if name not in self.known:
@@ -109,7 +110,7 @@ def _pooled_run(path: Path) -> tuple[Run, bool]:
     problems = (*found.problems, *(each for run in found.runs for each in run.problems))
     if len(found.runs) == 1:
         return Run(found.runs[0].job, found.runs[0].name, captures, problems), False
-    pooled = problem("pooled_runs", "warning", count=len(found.runs))
+    pooled = problem(_POOLED, "warning", count=len(found.runs))
     return Run("pooled", f"{len(found.runs)}-runs", captures, (pooled, *problems)), True
 
 
@@ -128,9 +129,13 @@ def _followed(
     return by_type.loc[chosen].reset_index()
 
 
-def _tell_problems(health: pd.DataFrame, tell: Tell) -> None:
-    problems = health.loc[health["severity"] != "info", ["severity", "message"]].drop_duplicates()
-    for severity, message in problems.head(_PROBLEMS_TOLD).itertuples(index=False):
-        tell(Message(f"analyze.{severity}", {"message": message}))
+def _tell_problems(health: pd.DataFrame, tell: Tell, *, name_captures: bool) -> None:
+    problems = health[health["severity"] != "info"].fillna({"capture": ""})
+    # That runs were pooled changes what every figure means, so it is never among those left out.
+    problems = problems.sort_values("check", key=lambda check: check != _POOLED, kind="stable")
+    for row in problems.head(_PROBLEMS_TOLD).to_dict("records"):
+        unnamed = name_captures and row["capture"] not in row["message"]
+        message = f"{row['capture']}: {row['message']}" if unnamed else row["message"]
+        tell(Message(f"analyze.{row['severity']}", {"message": message}))
     if len(problems) > _PROBLEMS_TOLD:
         tell(Message("scripts.more_problems", {"count": len(problems) - _PROBLEMS_TOLD}))

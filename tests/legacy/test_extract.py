@@ -99,6 +99,11 @@ def test_an_unusable_input_is_one_line(scripts, tmp_path, name):
     assert name in result.stderr
 
 
+def test_a_level0_table_is_told_what_to_record(scripts, tmp_path):
+    table = write_csv(tmp_path / "kernel_details.csv", [["Name", "Type"], ["a", "N/A"]])
+    assert "record_shapes=True" in scripts.extract(table).stderr
+
+
 def test_an_earlier_result_with_a_matching_name_is_not_an_input(scripts, table):
     output = table.with_name("kernel_details_shapes.csv")
     first, second = (scripts.extract(table.parent, "--output", output) for _ in range(2))

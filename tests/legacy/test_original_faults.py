@@ -285,7 +285,7 @@ def test_op_statistic_alone_gives_a_partial_report(combined, tmp_path):
 
 
 def test_a_database_alone_is_read(scripts, tmp_path):
-    for name, layout in (("text", "torch"), ("db",)):
+    for name, layout in (("text", "torch"), ("db", "sqlite")):
         write_run(tmp_path / name, RunSpec(ranks=1, layout=layout))
         scripts.selector(tmp_path / name)
     assert not list((tmp_path / "db").rglob("kernel_details.csv"))

@@ -22,16 +22,16 @@ def matmul(m, k, n, total_us, dtype="DT_BF16", **more):
 
 
 def digest_of(kinds, cube_mhz=(33000,), **info):
-    """`kinds` ran on rank 0. There is a capture for each of `cube_mhz`."""
-    defaults = {"core": "AI_CORE", "hf32": False, "calls": 1, "file": "a/kernel_details.csv"}
+    """There is a rank for each of `cube_mhz`."""
+    defaults = {"core": "AI_CORE", "hf32": False, "calls": 1, "rank": 0}
     rows = pd.DataFrame([defaults | kind for kind in kinds])
     texts = [name for name in KIND_COLUMNS if name not in ("hf32", "blocks")]
     totals = rows.reindex(columns=SUMS, fill_value=0.0).assign(
         kind=rows.index,
-        rank=0,
+        rank=rows["rank"],
         min_us=rows["total_us"],
         max_us=rows["total_us"],
-        file=rows["file"],
+        file="a/kernel_details.csv",
         row=rows.index + 2,
     )
     capture = Capture(

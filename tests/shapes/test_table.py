@@ -99,9 +99,12 @@ def test_without_any_peak_there_are_still_rates():
     assert pd.isna(row.mfu) and pd.isna(row.peak_source)
 
 
-def test_ranks_on_different_chips_are_noted():
-    rows = table([matmul(*AT_PEAK, 2000)], cube_mhz=(33000, 33000, 43200))
-    assert (rows["mfu"].item(), rows["note"].item()) == (0.5, text("shapes.note.mixed_peaks"))
+def test_ranks_on_different_chips_are_each_held_to_their_own_peak():
+    both_at_half = [matmul(*AT_PEAK, 2000, rank=0), matmul(*AT_PEAK, 1000, rank=2)]
+    only_fast = matmul(*AT_PEAK, 2000, op_type="MatMulV2", rank=2)
+    rows = table([*both_at_half, only_fast], cube_mhz=(33000, 33000, 66000))
+    assert rows["mfu"].tolist() == [0.5, 0.25]
+    assert set(rows["note"]) == {text("shapes.note.mixed_peaks")}
 
 
 def test_chip_names_are_forgiving_and_an_unknown_one_lists_the_rest():

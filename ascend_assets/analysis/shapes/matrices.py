@@ -90,8 +90,9 @@ def product(a: Tensor, b: Tensor, y: Tensor) -> Decoded:
     if a.format or not (_looks_blocked(a) or _looks_blocked(b)):
         return _product(a, b, y)
     # The table has no formats. Operands of one rank are likelier to be a batch than blocks.
-    readings = [_product, _blocked_product]
-    first, second = readings if len(a.dims) == len(b.dims) else reversed(readings)
+    first, second = _blocked_product, _product
+    if len(a.dims) == len(b.dims):
+        first, second = second, first
     try:
         return first(a, b, y)
     except Undecodable:
@@ -112,8 +113,8 @@ def _product(a: Tensor, b: Tensor, y: Tensor) -> Decoded:
     return found
 
 
-def _blocked_product(*tensors: Tensor) -> Decoded:
-    found = _product(*(t._replace(format=NZ) if _looks_blocked(t) else t for t in tensors))
+def _blocked_product(a: Tensor, b: Tensor, y: Tensor) -> Decoded:
+    found = _product(*(t._replace(format=NZ) if _looks_blocked(t) else t for t in (a, b, y)))
     found.notes += ("assumed_nz",)
     return found
 

@@ -2,9 +2,9 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from statistics import median_high
-from typing import Literal
+from typing import Any, Literal
 
 from ascend_assets.data import Language, resource, text
 from ascend_assets.model.digest import Digest
@@ -23,8 +23,8 @@ class Peak:
     source: Source
     chip: str | None = None
     """The family, where it is known."""
-    mixed: bool = False
-    """The captures disagree, and this is their median."""
+    by_rank: dict[int, float] = field(default_factory=dict)
+    """Each rank's own `cube_mhz`, only where they disagree. The run's is then their median."""
 
     @property
     def tflops(self) -> float:
@@ -52,17 +52,18 @@ class Peak:
 def run_peak(digest: Digest, options: Options) -> Peak | None:
     """From the counters, else the device's own description, else the chip that the user named."""
     named = chip_peak(options.chip) if options.chip else None
-    read = [digest.captures[position] for position in digest.ranks["position"].unique()]
-    infos = [capture.info for capture, _ in read]
-    chip = next((info.chip for info in infos if info.chip), named.chip if named else None)
-    evidence: dict[Source, list[float]] = {
-        "counters": [part.cube_mhz or 0 for _, part in read],
-        "device_info": [(info.cube_cores or 0) * (info.clock_mhz or 0) for info in infos],
-    }
-    for source, values in evidence.items():
-        if known := [value for value in values if 0 < value < math.inf]:
-            mixed = max(known) > min(known) * (1 + _SAME_PEAK)
-            return Peak(median_high(known), source, chip, mixed)
+    read = {rank: digest.captures[at] for rank, at in digest.ranks["position"].to_dict().items()}
+    infos = {rank: capture.info for rank, (capture, _) in read.items()}
+    chip = next((info.chip for info in infos.values() if info.chip), named.chip if named else None)
+    counted = _positive({rank: part.cube_mhz or 0 for rank, (_, part) in read.items()})
+    stated = _positive(
+        {rank: (info.cube_cores or 0) * (info.clock_mhz or 0) for rank, info in infos.items()}
+    )
+    if best := counted or stated:
+        by_rank = stated | counted
+        mixed = max(by_rank.values()) > min(by_rank.values()) * (1 + _SAME_PEAK)
+        source: Source = "counters" if counted else "device_info"
+        return Peak(median_high(best.values()), source, chip, by_rank if mixed else {})
     return named
 
 
@@ -78,6 +79,10 @@ def check_chip(name: str | None) -> None:
     """Refuse an unknown chip before any long work starts."""
     if name:
         chip_peak(name)
+
+
+def _positive(values: dict[Any, float]) -> dict[int, float]:
+    return {rank: value for rank, value in values.items() if 0 < value < math.inf}
 
 
 def _plain(name: str) -> str:

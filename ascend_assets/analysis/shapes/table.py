@@ -24,9 +24,13 @@ def shape_table(digest: Digest, options: Options) -> pd.DataFrame:
     chosen = kinds[kinds["op_type"].isin(decodable)]
     if chosen.empty:
         return SHAPES.frame()
+    by_row = chosen.assign(peak_us=_time_at_run_peak(digest, peak)).groupby(_KEYS, dropna=False)
     # Calls that differ only in HF32 share a row, and are held to the higher peak.
-    hf32 = chosen.groupby(_KEYS, dropna=False)["hf32"].transform("max")
-    rows = roll_up(chosen.assign(hf32=hf32), _KEYS)
+    shared = {
+        "hf32": by_row["hf32"].transform("max"),
+        "peak_us": by_row["peak_us"].transform("sum"),
+    }
+    rows = roll_up(chosen.assign(**shared), _KEYS)
     rows = rows.join(decode_rows(rows, options.lang))
     microseconds = rows["mean_us"].where(rows["mean_us"] > 0)
     rows = rows.assign(
@@ -48,6 +52,14 @@ def family_tables(shapes: pd.DataFrame, op_total_duration: pd.DataFrame) -> dict
     return tables
 
 
+def _time_at_run_peak(digest: Digest, peak: Peak | None) -> "pd.Series[float]":
+    """Each kind's time, with that of a faster or slower rank scaled by its own peak."""
+    totals = digest.totals
+    speeds = {rank: mhz / peak.cube_mhz for rank, mhz in peak.by_rank.items()} if peak else {}
+    scaled = totals["total_us"] * totals["rank"].map(speeds).fillna(1)
+    return scaled.groupby(totals["kind"]).sum()
+
+
 def _with_mfu(rows: pd.DataFrame, peak: Peak, lang: Language) -> pd.DataFrame:
     dtypes = rows["cube_dtype"].where(rows["flops"].notna())
     plain, hf32 = (
@@ -55,12 +67,13 @@ def _with_mfu(rows: pd.DataFrame, peak: Peak, lang: Language) -> pd.DataFrame:
         for flag in (False, True)
     )
     peaks = hf32.astype(float).where(rows["hf32"].astype(bool), plain.astype(float))
+    peaks *= (rows["peak_us"] / rows["total_us"]).fillna(1)
     mfu = (rows["tflops"] / peaks).mask(rows["communicates"].eq(True))
     notes = rows["note"].fillna("").astype("str")
     for note, applies in (
         ("above_peak", mfu > 1),
         ("no_peak", rows["flops"].notna() & peaks.isna()),
-        ("mixed_peaks", mfu.notna() & peak.mixed),
+        ("mixed_peaks", mfu.notna() & bool(peak.by_rank)),
     ):
         notes = notes.mask(applies, notes[applies] + " " + text(f"shapes.note.{note}", lang))
     return rows.assign(

@@ -1,10 +1,12 @@
 """Geometry for inline SVG. The macro `plot` draws the axes; a page draws its marks inside."""
 
 import math
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 _TICKS_WANTED = 5
+_MOST_LOG_TICKS = 10
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,15 @@ def linear_axis(
 def log_axis(
     low: float, high: float, title: str = "", label: Callable[[float], str] = short_number
 ) -> Axis:
-    """An axis of whole powers of ten that covers `low` to `high`, both above 0."""
-    first = math.floor(math.log10(low))
-    last = max(math.ceil(math.log10(high)), first + 1)
-    every = math.ceil((last - first) / (2 * _TICKS_WANTED))
-    ticks = [(10.0**power, label(10.0**power)) for power in range(first, last + 1, every)]
-    return Axis(10.0**first, 10.0**last, ticks, title, log=True)
+    """An axis that covers `low` to `high`, both above 0, and ends on round values."""
+    powers = range(math.floor(math.log10(low)) - 1, math.ceil(math.log10(high)) + 2)
+    factors = (1, 2, 5) if high / low < 1000 else (1,)
+    rounds = [float(f"{factor}e{power}") for power in powers for factor in factors]
+    first = bisect_right(rounds, low) - 1
+    values = rounds[first : max(bisect_left(rounds, high), first + 1) + 1]
+    every = math.ceil(len(values) / _MOST_LOG_TICKS)
+    ticks = [(value, label(value)) for value in values[::every]]
+    return Axis(values[0], values[-1], ticks, title, log=True)
 
 
 def round_ticks(low: float, high: float, count: int = _TICKS_WANTED) -> list[float]:

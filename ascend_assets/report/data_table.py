@@ -1,8 +1,9 @@
 """A frame as the macro `data_table` shows it: sortable, filterable, and explained."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import pandas as pd
 
@@ -15,6 +16,7 @@ Format = Callable[[Any], str]
 
 ROW_LIMIT = 500
 _CELL_LENGTH = 600
+_UNITLESS = (formats.plain, formats.number, formats.figure)
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class Cell:
     tone: str | None = None
     """Shows the text as a badge: `good`, `warning`, `error`, `info` or `neutral`."""
     bar: float | None = None
-    """Draws a bar of this share of 1 under the text."""
+    """Draws a bar of this share of 1 beside the text."""
     stack: Sequence[float] = ()
     """Draws these shares of 1 as one bar, in the colours `c1`, `c2` and so on."""
     attributes: Mapping[str, str] = field(default_factory=dict)
@@ -68,6 +70,7 @@ class Fields:
     """Makes the fields of a table's columns: `field = Fields(STEPS, lang); field("rank")`.
 
     A title is the message `heading.<table>.<column>`, else `heading.<column>`, else the name.
+    The message `help.<table>.<column>` replaces an explanation that suits only the CSV file.
     """
 
     table: Table
@@ -92,19 +95,28 @@ class Fields:
             shown = formats.shortened(show(value), _CELL_LENGTH)
             return Cell(shown, sort=value if numeric else None, bar=value if bar else None)
 
-        explanation = self.table.explain(name, self.lang)
+        explanation = self._wording(f"help.{self.table.name}.{name}")
+        explanation = explanation or self.table.explain(name, self.lang)
+        if cell or show not in _UNITLESS:
+            explanation = re.sub(text("page.stored_units", self.lang), "", explanation)
         return Field(self.title(name), explanation, cell or simple_cell, numeric)
 
     def title(self, name: str) -> str:
-        known = messages()
-        wordings = known.get(f"heading.{self.table.name}.{name}") or known.get(f"heading.{name}")
-        return wordings[self.lang] if wordings else name
+        own = self._wording(f"heading.{self.table.name}.{name}")
+        return own or self._wording(f"heading.{name}") or name
+
+    def _wording(self, key: str) -> str | None:
+        return messages().get(key, {}).get(self.lang)
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """The rows of `frame`, with None for every kind of unknown."""
-    rows = frame.astype(object).where(frame.notna(), None).to_dict("records")
-    return cast("list[dict[str, Any]]", rows)
+    if frame.empty:
+        return []
+    names = list(frame.columns)
+    unknown: Any = None  # pandas takes it, though its stubs do not
+    columns = (frame[name].to_numpy(dtype=object, na_value=unknown) for name in names)
+    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
 
 
 def data_table(

@@ -5,12 +5,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeVar
 
-import pandas as pd
-
 from ascend_assets.data import Language, text
 from ascend_assets.model.tables.findings import STRAGGLERS
 from ascend_assets.model.tables.steps import STEP_PARTS, TRIAGE
-from ascend_assets.model.tables.trust import CAPTURES
 from ascend_assets.report import formats
 from ascend_assets.report.data_table import Fields, Row, records
 from ascend_assets.report.run_headline import rank_list
@@ -49,35 +46,25 @@ class HeatMaps:
 
 def heat_maps(run: RunTables, lang: Language) -> HeatMaps | None:
     """A map for each part of the step. None when no rank has another to be compared with."""
-    triage = run.rank_triage.fillna({"stage": 0})
-    if not triage["stage"].duplicated().any():
+    if not run.rank_triage["stage"].duplicated().any():
         return None
-    ranks = _ranks(run)
+    ranks = run.drawn_ranks
     per_square = -(-len(ranks) // _MOST_SQUARES)
     blocks = _chunks(ranks, per_square)
     row_length = next(length for most, length in _ROW_LENGTHS if len(blocks) <= most)
     maps = []
     for part in STEP_PARTS:
         stragglers = set(run[STRAGGLERS]["rank"]) if part == "computing_us" else set()
-        rows = _deviations(triage, part)
+        rows = _deviations(run, part)
         squares = [_square(block, rows, stragglers, lang) for block in blocks]
         maps.append(HeatMap(Fields(TRIAGE, lang).title(part), _chunks(squares, row_length)))
     return HeatMaps(maps, row_length, per_square, _legend())
 
 
-def _ranks(run: RunTables) -> list[int]:
-    """The ranks that left a capture, and the gaps between them unless only a few were profiled."""
-    seen = {*run.rank_triage["rank"], *run[CAPTURES]["rank"].dropna()}
-    expected = max(max(seen) + 1, run.overview["ranks"] or 0)
-    return list(range(expected)) if expected <= 2 * len(seen) else sorted(seen)
-
-
-def _deviations(triage: pd.DataFrame, part: str) -> dict[int, Row]:
-    excess = triage[part] - triage.groupby("stage")[part].transform("median")
-    step = triage.groupby("stage")["step_us"].transform("median")
-    rows = triage[["rank", "host", "device"]].assign(
-        time=triage[part], excess=excess, share=(excess / step).where(step > 0, 0)
-    )
+def _deviations(run: RunTables, part: str) -> dict[int, Row]:
+    triage, excess = run.rank_triage, run.beyond_stage(part)
+    share = (excess / triage["step_us"]).where(triage["step_us"] > 0, 0)
+    rows = triage[["rank", "host", "device"]].assign(time=triage[part], excess=excess, share=share)
     return {row["rank"]: row for row in records(rows)}
 
 

@@ -19,6 +19,8 @@ from ascend_assets.report.run_tables import RunTables
 
 INDEX_FILE = "index.html"
 
+_TEXT_LENGTH = 160
+
 
 @dataclass(frozen=True)
 class IndexEntry:
@@ -51,16 +53,17 @@ def index_html(
 
 def _row(entry: IndexEntry, lang: Language) -> Row:
     run = RunTables(entry.tables)
-    return {**run.overview, "folder": entry.folder, "job": entry.job, "first": _first(run, lang)}
+    names = {"folder": entry.folder, "job": entry.job}
+    return {**run.overview, **names, "job_size": run.job_size, "first": _first(run, lang)}
 
 
 def _first(run: RunTables, lang: Language) -> Cell:
     """The run's top finding or, without one, its gravest error."""
     if run.top_findings:
         finding = run.top_findings[0]
-        return Cell(formats.shortened(finding["title"], 300), detail=saving(finding, lang))
+        return Cell(formats.shortened(finding["title"], _TEXT_LENGTH), detail=saving(finding, lang))
     errors = (notice.message for notice in notices(run, lang) if notice.severity == "error")
-    return Cell(formats.shortened(next(errors, formats.UNKNOWN), 300))
+    return Cell(formats.shortened(next(errors, formats.UNKNOWN), _TEXT_LENGTH))
 
 
 def _link(row: Row) -> Cell:
@@ -69,5 +72,5 @@ def _link(row: Row) -> Cell:
 
 
 def _ranks(row: Row) -> Cell:
-    shown = " / ".join(formats.number(row[name]) for name in ("ranks_read", "ranks"))
+    shown = " / ".join(formats.number(row[name]) for name in ("ranks_read", "job_size"))
     return Cell(shown, row["ranks_read"])

@@ -45,7 +45,7 @@ class Pivot:
 
 
 def ranking_table(run: RunTables, links: Mapping[str, str], lang: Language) -> DataTable:
-    pivoted = set(_pivoted(run)["OP Type"])
+    operators, pivoted = _ranking(run), set(_pivoted(run)["OP Type"])
 
     def name(row: Row) -> Cell:
         anchor, shown = operator_anchor(row["OP Type"]), formats.shortened(row["OP Type"], 200)
@@ -58,7 +58,6 @@ def ranking_table(run: RunTables, links: Mapping[str, str], lang: Language) -> D
         return Cell(formats.percent(value), value, bar=value)
 
     field = Fields(OPERATORS, lang)
-    operators = _ranking(run)
     fields = [
         field("OP Type", cell=name),
         field("Core Type"),
@@ -138,7 +137,7 @@ def _pivot_fields(rows: pd.DataFrame, has_ratios: bool, lang: Language) -> list[
         field("Input Shapes", cell=lambda row: _marked_shape(row, lang)),
         field("calls", formats.number),
         field("Duration(us)", lambda mean: formats.number(mean, 2)),
-        field("share", formats.percent, bar=True),
+        field("share", formats.percent),
     ]
     if has_ratios:
         fields += [_ratio(field, name) for name in RATIOS]

@@ -52,7 +52,7 @@ def run_report_html(
 
 def _trust_and_verdict(run: RunTables, lang: Language) -> dict[str, Any]:
     notices = run_headline.notices(run, lang)
-    leading, others = run_headline.leading_notices(notices)
+    leading, others = run_headline.leading_notices(notices, lang)
     return {
         "verdict": run_headline.verdict(run, lang),
         "shares": [run.triage[share] for share in SHARES] if run.triage else [],
@@ -99,5 +99,5 @@ def _operators(run: RunTables, links: Mapping[str, str], lang: Language) -> dict
         "top_n": len(run[OP_TOTAL_DURATION]),
         "efficiency": run_shapes.efficiency_table(shapes, lang),
         "undecoded": int(run[SHAPES]["error"].count()),
-        "roofline": roofline(shapes, run.overview.get("peak_tflops"), lang),
+        "roofline": roofline(shapes, run.overview["peak_tflops"], lang),
     }

@@ -13,7 +13,7 @@ _MOST_DOTS = 400
 _MOST_NUMBERED = 6
 _RADII = (3, 13)
 _COLOURS = ("c1", "c2", "c4", "c5", "c6", "c7", "c8", "c3")
-_HEADROOM = 1.3
+_HEADROOM = 1.25
 # Pixels between a dot's edge and its number, and between two numbers.
 _NUMBER_GAP = 14.0
 
@@ -43,20 +43,23 @@ class Roofline:
     numbers: list[Number]
     families: list[tuple[str, str]]
     peak_tflops: float | None
-    best_tbps: float
+    best_tbps: float | None
     compute_roof: str
     memory_roof: str
     total: int
 
 
 def roofline(shapes: pd.DataFrame, peak: float | None, lang: Language) -> Roofline | None:
-    """`shapes` come longest first. A profile has no memory peak: the run's best stands in."""
+    """`shapes` come longest first. A profile has no memory peak: the run's best stands in.
+
+    Grouped matmuls cannot set it, since they may not have read every expert's weights.
+    """
     usable = shapes[(shapes[["flops", "bytes", "tflops", "tbps"]].fillna(0) > 0).all(axis=1)]
     if usable.empty:
         return None
     shown = usable.head(_MOST_DOTS)
     shown = shown.assign(intensity=(shown["flops"] / shown["bytes"]).astype(float))
-    best_tbps = float(shapes["tbps"].max())
+    best_tbps = max(shapes.loc[shapes["groups"].isna(), "tbps"].dropna(), default=None)
     plot = _plot(shown, peak, best_tbps, lang)
     colours = {
         family: _COLOURS[min(index, len(_COLOURS) - 1)]
@@ -79,9 +82,9 @@ def roofline(shapes: pd.DataFrame, peak: float | None, lang: Language) -> Roofli
     return Roofline(plot, dots, _numbers(dots), families, peak, best_tbps, *roofs, len(usable))
 
 
-def _plot(shown: pd.DataFrame, peak: float | None, tbps: float, lang: Language) -> Plot:
+def _plot(shown: pd.DataFrame, peak: float | None, tbps: float | None, lang: Language) -> Plot:
     # The ridge, where the two roofs meet, is always in the picture.
-    intensities = [*shown["intensity"], *([peak / tbps] if peak else [])]
+    intensities = [*shown["intensity"], *([peak / tbps] if peak and tbps else [])]
     speeds = [*shown["tflops"], *([peak] if peak else [])]
     x_axis, y_axis = (
         log_axis(min(values) / _HEADROOM, max(values) * _HEADROOM, text(key, lang))
@@ -90,12 +93,15 @@ def _plot(shown: pd.DataFrame, peak: float | None, tbps: float, lang: Language) 
     return Plot(x_axis, y_axis, width=760, height=380)
 
 
-def _roofs(plot: Plot, peak: float | None, tbps: float) -> tuple[str, str]:
+def _roofs(plot: Plot, peak: float | None, tbps: float | None) -> tuple[str, str]:
+    """The points of the compute roof and of the memory roof, as far as they are in the picture."""
     x, y = plot.x_axis, plot.y_axis
-    start, ridge = max(x.low, y.low / tbps), min(x.high, (peak or y.high) / tbps)
-    compute = plot.points([(ridge, peak), (x.high, peak)]) if peak else ""
-    slope = [(start, start * tbps), (ridge, ridge * tbps)]
-    return compute, plot.points(slope) if start < ridge else ""
+    ridge, memory = x.low, ""
+    if tbps:
+        start, ridge = max(x.low, y.low / tbps), min(x.high, (peak or y.high) / tbps)
+        if start < ridge:
+            memory = plot.points([(start, start * tbps), (ridge, ridge * tbps)])
+    return plot.points([(ridge, peak), (x.high, peak)]) if peak else "", memory
 
 
 def _numbers(dots: list[Dot]) -> list[Number]:

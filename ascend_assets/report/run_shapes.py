@@ -37,13 +37,18 @@ def measured_shapes(run: RunTables) -> pd.DataFrame:
 
 def efficiency_table(shapes: pd.DataFrame, lang: Language) -> DataTable:
     def operator(row: Row) -> Cell:
-        dtypes = dict.fromkeys(filter(None, (row["input_dtypes"] or "").split(";")))
-        dtypes.pop("DT_UNDEFINED", None)
+        # The first two inputs are the operands; masks and lengths follow them.
+        operands = (row["input_dtypes"] or "").split(";")[:2]
+        dtypes = dict.fromkeys(dtype.removeprefix("DT_") for dtype in operands)
         name, detail = (formats.shortened(part, 80) for part in (row["op_type"], " ".join(dtypes)))
         return Cell(name, detail=detail)
 
     def tflops(row: Row) -> Cell:
         return Cell(_bounded(row, formats.figure(row["tflops"])), row["tflops"])
+
+    def tbps(row: Row) -> Cell:
+        shown = formats.number(row["tbps"], 2)
+        return Cell(_bounded(row, shown) if row["groups"] else shown, row["tbps"])
 
     def mfu(row: Row) -> Cell:
         tip = {"data-tip": row["note"]} if row["note"] else {}
@@ -55,10 +60,10 @@ def efficiency_table(shapes: pd.DataFrame, lang: Language) -> DataTable:
         field("label", cell=lambda row: shape_cell(row["input_shapes"], row["label"], lang)),
         field("calls", formats.number),
         field("mean_us", formats.duration),
-        field("share", formats.percent, bar=True),
+        field("share", formats.percent),
         field("tflops", cell=tflops),
         field("mfu", cell=mfu),
-        field("tbps", lambda value: formats.number(value, 2)),
+        field("tbps", cell=tbps),
         field("bound", cell=label_cell("bound", lang)),
     ]
     return data_table(shapes, fields, limit=_SHAPE_ROWS, file="shapes.csv")

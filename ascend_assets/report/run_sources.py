@@ -1,5 +1,6 @@
 """What was read: the captures, how they were made, and what is wrong with them."""
 
+import json
 from collections.abc import Sequence
 from dataclasses import asdict
 
@@ -52,7 +53,15 @@ def captures_table(run: RunTables, lang: Language) -> DataTable:
 def setup(run: RunTables, lang: Language) -> list[tuple[str, str]]:
     field = Fields(OVERVIEW, lang)
     return [
-        (field.title(name), formats.shortened(str(run.overview[name]), _TEXT_LENGTH))
+        (field.title(name), formats.shortened(_as_lines(str(run.overview[name])), _TEXT_LENGTH))
         for name in SETUP
         if run.overview[name] is not None
     ]
+
+
+def _as_lines(value: str) -> str:
+    """A JSON object, which is how the environment is stored, as lines of `NAME=value`."""
+    try:
+        return "\n".join(f"{name}={setting}" for name, setting in json.loads(value).items())
+    except (ValueError, AttributeError):
+        return value

@@ -29,7 +29,10 @@ class RankChart:
 def ranks_table(run: RunTables, lang: Language) -> DataTable:
     ranks = run.rank_triage
     if len(ranks) > RANKS_AT_A_GLANCE:
-        ranks = ranks.sort_values("computing_us", ascending=False, kind="stable")
+        apart = pd.concat([run.beyond_stage(part).abs() for part in STEP_PARTS], axis="columns")
+        ranks = ranks.loc[
+            apart.max(axis="columns").sort_values(ascending=False, kind="stable").index
+        ]
     field = Fields(TRIAGE, lang)
     fields = [
         field("rank"),
@@ -60,17 +63,18 @@ def steps_table(run: RunTables, lang: Language) -> DataTable:
 
 def rank_chart(run: RunTables, lang: Language) -> RankChart | None:
     """For runs with more ranks than their table shows at a glance."""
-    ranks = run.rank_triage
-    if len(ranks) <= RANKS_AT_A_GLANCE:
+    if len(run.rank_triage) <= RANKS_AT_A_GLANCE:
         return None
-    tops = ranks[list(STEP_PARTS)].cumsum(axis="columns") / 1000
+    ranks = run.drawn_ranks
+    parts = run.rank_triage.set_index("rank")[list(STEP_PARTS)].reindex(ranks, fill_value=0)
+    tops = parts.cumsum(axis="columns") / 1000
     places = range(0, len(ranks), -(-len(ranks) // _RANK_TICKS))
-    ticks = [(place + 0.5, str(ranks["rank"].iloc[place])) for place in places]
+    ticks = [(place + 0.5, str(ranks[place])) for place in places]
     plot = Plot(
         Axis(0, len(ranks), ticks, text("heading.rank", lang)),
         linear_axis(0, tops[STEP_PARTS[-1]].max(), text("report.steps.axis", lang)),
         width=1224,
-        height=240,
+        height=260,
     )
     return RankChart(plot, [_columns(plot, tops[part]) for part in reversed(STEP_PARTS)])
 

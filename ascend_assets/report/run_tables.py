@@ -56,6 +56,23 @@ class RunTables:
         triage = self[TRIAGE]
         return triage[triage["rank"].notna()].sort_values("rank")
 
+    @cached_property
+    def job_size(self) -> int:
+        """How many ranks the job has, as far as the captures tell."""
+        return int(max(self.overview["ranks"] or 0, self.overview["world_size"] or 0))
+
+    @cached_property
+    def drawn_ranks(self) -> list[int]:
+        """The ranks with a capture, and the gaps between them unless only a few were profiled."""
+        seen = {*self.rank_triage["rank"], *self[CAPTURES]["rank"].dropna()}
+        expected = max(max(seen, default=-1) + 1, self.job_size)
+        return list(range(expected)) if expected <= 2 * len(seen) else sorted(seen)
+
+    def beyond_stage(self, column: str) -> pd.Series:
+        """For each row of `rank_triage`, how far `column` is above the median of its stage."""
+        ranks = self.rank_triage
+        return ranks[column] - ranks.groupby("stage", dropna=False)[column].transform("median")
+
     def findings(self, *, minor: bool) -> pd.DataFrame:
         findings = self[FINDINGS]
         return findings[findings["minor"] == minor]

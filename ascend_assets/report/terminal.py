@@ -1,4 +1,4 @@
-"""A run's first screen as plain text."""
+"""A run's first screen as plain text. Its errors and warnings go to stderr, not in here."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -9,7 +9,6 @@ from ascend_assets.data import Language, text
 from ascend_assets.model.tables.operators import OP_TOTAL_DURATION, OPERATORS
 from ascend_assets.report import formats, run_headline
 from ascend_assets.report.data_table import Fields, records
-from ascend_assets.report.labels import label
 from ascend_assets.report.run_operators import ranks_summed
 from ascend_assets.report.run_tables import RunTables
 
@@ -50,12 +49,6 @@ def _headline(run: RunTables, lang: Language) -> Iterator[str]:
     ]
     if run.overview["filter"]:
         rows.append((text("report.filter.label", lang), run.overview["filter"]))
-    leading, others = run_headline.leading_notices(run_headline.notices(run, lang))
-    for notice in leading:
-        where = f" ({notice.where})" if notice.where else ""
-        rows.append((label("severity", notice.severity, lang).text, notice.message + where))
-    if others:
-        rows.append(("", text("report.terminal.more", lang, count=others)))
     return (f"  {line}" for line in aligned(rows))
 
 

@@ -21,8 +21,8 @@ from ascend_assets.report import formats
 from ascend_assets.report.data_table import Row, records
 from ascend_assets.report.maxima import largest_ratios
 
-# openpyxl takes about a second for this many cells. The CSV files are there for the rest.
-CELLS_PER_SHEET = 50_000
+# openpyxl takes most of a second for this many values. The CSV files hold the rest.
+VALUES_PER_SHEET = 20_000
 _CELL_LENGTH = 32_767
 _SHEET_NAME_LENGTH = 31
 _WIDTHS = (9, 60)
@@ -46,7 +46,7 @@ def workbook_bytes(tables: Sequence[tuple[Table, pd.DataFrame]], lang: Language 
 
 
 def _write_table(sheet: Any, table: Table, frame: pd.DataFrame, lang: Language) -> None:
-    rows = records(frame.head(CELLS_PER_SHEET // len(table.columns)))
+    rows = records(_fitting(frame.reset_index(drop=True)))
     header = [_header_cell(sheet, name) for name in table.names]
     widths = [_width(name, rows) for name in table.names]
     if len(rows) < len(frame):
@@ -63,6 +63,16 @@ def _write_table(sheet: Any, table: Table, frame: pd.DataFrame, lang: Language) 
     for row in rows:
         red = largest_ratios(row) if has_ratios else ()
         sheet.append([_cell(sheet, one, row[one.name], one.name in red) for one in table.columns])
+
+
+def _fitting(frame: pd.DataFrame) -> pd.DataFrame:
+    """The rows that a sheet has room for: the first or, in a table of times, the longest."""
+    if frame.size <= VALUES_PER_SHEET:
+        return frame
+    values = frame.count(axis="columns")
+    if "total_us" in frame:
+        values = values[frame["total_us"].sort_values(ascending=False, kind="stable").index]
+    return frame[(values.cumsum() <= VALUES_PER_SHEET).reindex(frame.index)]
 
 
 def _write_guide(sheet: Any, tables: Sequence[Table], lang: Language) -> None:

@@ -12,7 +12,7 @@ HOSTILE = '<script>console.log("run")</script><img src=x onerror=alert(1)>"\'&\x
 
 
 def typed(**rows):
-    return {name: DECLARED[name].validate(DECLARED[name].frame(rows[name])) for name in rows}
+    return {name: DECLARED[name].frame(rows[name]) for name in rows}
 
 
 def overview(**changes):

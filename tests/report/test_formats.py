@@ -50,5 +50,5 @@ def test_a_few_ticks_enclose_any_range(low, span):
 
 
 def test_a_plot_maps_its_axes_onto_its_frame():
-    plot = Plot(linear_axis(0, 9), log_axis(2, 70), 120, 120, left=20, right=0, top=0, bottom=20)
+    plot = Plot(linear_axis(0, 9), log_axis(1.5, 70), 120, 120, left=20, right=0, top=0, bottom=20)
     assert plot.points([(0, 1), (5, 10), (10, 100)]) == "20.0,100.0 70.0,50.0 120.0,0.0"

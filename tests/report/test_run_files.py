@@ -67,11 +67,11 @@ def test_workbook_text_stays_text(name, shown):
     assert (cell.value, cell.data_type) == (shown, "s")
 
 
-def test_a_long_table_is_cut_with_a_note_in_the_frozen_header(monkeypatch):
-    monkeypatch.setattr(workbook, "CELLS_PER_SHEET", 2 * len(DECLARED["operators"].columns))
-    header, *rows = opened(run_tables())["operators"].values
-    assert len(rows) == 2
-    assert header[-1] == "Only the first 2 of 3 rows are here. All of them are in operators.csv."
+def test_a_long_table_keeps_its_longest_rows_and_a_note_in_the_frozen_header(monkeypatch):
+    monkeypatch.setattr(workbook, "VALUES_PER_SHEET", 30)
+    header, *rows = opened(run_tables())["op_analysis_details"].values
+    assert [row[header.index("Duration(us)")] for row in rows] == [900, 1000]
+    assert header[-1] == "Only 2 of 5 rows are here. All of them are in op_analysis_details.csv."
 
 
 def test_summary_is_strict_json():
@@ -106,9 +106,9 @@ def test_index_links_each_run_and_gives_its_top_finding_or_its_error():
     assert not page.all("img")
 
 
-def test_terminal_gives_the_verdict_the_errors_the_operators_and_three_findings():
-    shown = run_summary("night", run_tables(health=[made.health("No kernel table.", 3)]), "en")
-    for expected in ("Compute-bound", "No kernel table. (rank 3)", "60.0 ms", "3. Third"):
+def test_terminal_gives_the_verdict_the_trust_the_operators_and_three_findings():
+    shown = run_summary("night", run_tables(), "en")
+    for expected in ("Compute-bound", "Healthy", "60.0 ms", "3. Third"):
         assert expected in shown
     assert "Fourth" not in shown
 

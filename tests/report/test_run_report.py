@@ -19,6 +19,11 @@ def red_columns(row):
     return [title for title, cell in row.items() if cell.attributes.get("style") == RED]
 
 
+def test_the_made_up_tables_are_valid():
+    for name, frame in run_tables(HOSTILE).items():
+        assert len(DECLARED[name].validate(frame)) == len(frame)
+
+
 def test_first_screen_has_the_verdict_the_trust_and_three_findings():
     summary = report().one(id="summary")
     verdict, step, trust, *findings = summary.all(cls="card")
@@ -57,7 +62,7 @@ def test_one_fault_of_many_ranks_does_not_hide_another():
     rows.append(made.health("Rank 60 is missing.", check="missing"))
     page = report(health=rows)
     first, second = page.one(id="summary").all(cls="notice")
-    assert "File 0 is cut." in first.text
+    assert first.text == "Error File 0 is cut. (rank 0; likewise ranks 1–49)"
     assert second.text == "Error Rank 60 is missing. See 49 more"
     assert len(page.one(cls="health").rows()) == 51
 
@@ -166,10 +171,11 @@ def test_anchors_are_plain_and_tell_similar_names_apart():
 @pytest.mark.parametrize("lang", LANGUAGES)
 def test_every_header_is_explained_in_its_tip_and_in_the_glossary(lang):
     page = report(lang=lang)
-    glossary = {entry.text for entry in page.one(cls="glossary").all("dd")}
+    glossary = {entry.text for entry in page.one(id="glossary").all("dd")}
     tips = {header.one("button").attributes["data-tip"] for header in page.all("th")}
     assert len(tips) > 30
     assert tips == glossary
+    assert not any("in microseconds" in tip or "（微秒）" in tip for tip in tips)
 
 
 def test_an_unusable_run_says_why():

@@ -1,5 +1,7 @@
 "use strict";
 
+const grouped = (count) => count.toLocaleString("en");
+
 function setUpTable(box) {
   const body = box.querySelector("tbody");
   const headers = [...box.querySelectorAll("th")];
@@ -22,7 +24,7 @@ function setUpTable(box) {
     const shown = Math.min(matches, fold);
     more.hidden = matches <= fold;
     count.textContent = shown < original.length
-      ? count.dataset.text.replace("%1", shown).replace("%2", original.length) : "";
+      ? count.dataset.text.replace("%1", grouped(shown)).replace("%2", grouped(original.length)) : "";
   }
 
   function sort(header, column) {

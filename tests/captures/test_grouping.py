@@ -11,7 +11,7 @@ from ascend_assets.model.errors import UsageError
 from ascend_assets.readers.captures.discovery import find_runs
 from ascend_assets.readers.captures.grouping import group_runs
 from ascend_assets.readers.captures.layout import Layout, job_of
-from tests.captures.trees import DAY, EPOCH, STATISTIC, checks, prof, torch, worded, write
+from tests.captures.trees import DAY, EPOCH, STATISTIC, checks, details, prof, torch, worded, write
 
 
 def capture(name, rank=None, start=0, seconds=2, steps=(None, None), **info):
@@ -233,3 +233,14 @@ def test_equal_statistics_of_different_ranks_are_not_copies(tmp_path):
         write(tmp_path / f"rank{rank}/op_statistic.csv", STATISTIC)
     (run,) = find_runs(tmp_path).runs
     assert [(one.info.rank, one.copy_of) for one in run.captures] == [(0, None), (1, None)]
+
+
+@pytest.mark.parametrize(("line_end", "sizes"), [("\n", [3]), ("\r\n", [1, 2])])
+def test_a_table_copied_out_of_a_rank_is_never_counted_twice(tmp_path, line_end, sizes):
+    for rank in (0, 1):
+        torch(tmp_path / f"r{rank}", rank, duration=5 + rank)
+    write(tmp_path / "kernel_details.csv", details(duration=6).replace("\n", line_end))
+    runs = find_runs(tmp_path).runs
+    assert sorted(len(run.captures) for run in runs) == sizes
+    counted = [[one.name for one in run.captures if not one.copy_of] for run in runs]
+    assert ["r0", "r1"] in counted

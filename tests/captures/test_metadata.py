@@ -158,3 +158,10 @@ def test_a_value_of_any_type_gives_a_valid_field_or_none(odd):
             facts.pop("producer", None)
             info = CaptureInfo(**{key: value for key, value in facts.items() if value is not None})
             assert adapter.validate_json(adapter.dump_json(info), strict=True) == info
+
+
+def test_numbers_that_were_saved_again_with_a_point_are_the_same():
+    floats = json.loads(json.dumps(TORCH_INFO), parse_int=float)
+    facts = vendor_fields.from_profiler_info(floats)
+    assert facts["ended_ns"] == pytest.approx(EPOCH * 10**9, abs=256)
+    assert (facts["ended_ns"] - facts["started_ns"], facts["schedule"]["active"]) == (300, 2)

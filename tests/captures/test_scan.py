@@ -172,3 +172,10 @@ def test_a_root_and_a_capture_below_it_never_share_a_name(tmp_path):
     assert names(tmp_path / "x") == ["x"]
     torch(tmp_path / "x/x")
     assert names(tmp_path / "x") == [".", "x"]
+
+
+def test_several_ranks_metadata_beside_their_prof_folders_is_not_one_capture(tmp_path):
+    for rank in (0, 1):
+        write(tmp_path / f"profiler_info_{rank}.json", {"rank_id": rank})
+    folders = [prof(tmp_path, device=device).name for device in (0, 1)]
+    assert names(tmp_path) == folders

@@ -68,6 +68,12 @@ CASES = {
         "export_failed",
         "kernel_details.csv is empty",
     ),
+    "empty loose table": (
+        lambda root: write(root / "op_summary.csv"),
+        "exporting",
+        "export_failed",
+        "op_summary.csv is empty (0 bytes), so there is nothing",
+    ),
     "parser failed": (
         lambda root: raw_torch(root, ("analyse.done", "")),
         "export_failed",

@@ -29,6 +29,11 @@ def sure_rank(capture: Capture) -> int | None:
     return None if doubtful and info.devices else info.rank
 
 
+def is_loose(capture: Capture) -> bool:
+    """Whether its kernel table lies outside any profiler's layout."""
+    return any(capture.path in (table, table.parent) for table in capture.files.kernels[:1])
+
+
 def time_span(capture: Capture) -> Span | None:
     times = [time for time in (capture.info.started_ns, capture.info.ended_ns) if time]
     return (times[0], times[-1]) if times else None
@@ -67,32 +72,33 @@ class Cluster:
     time: Span | None
     """One member's, so that a cluster cannot creep into the next cycle as it grows."""
     steps: Span | None
-    settings: dict[str, object]
-    """What the ranks of one job have in common, where they say it."""
+    world_size: int | None
     identities: set[Identity]
     hosts: set[str | None]
     holds: dict[Slot, set[Identity]] = field(default_factory=lambda: defaultdict(set))
     needs_free: dict[Slot, set[Identity]] = field(default_factory=lambda: defaultdict(set))
     ranked: bool = False
     anonymous: bool = False
+    stray: bool = False
+    """Only loose tables that name no rank or device. They could repeat any rank."""
     name: str | None = None
     """The name of the existing run that this is."""
 
     @classmethod
     def of(cls, capture: Capture, folders: tuple[str, ...]) -> Self:
         info, identity, rank = capture.info, identity_of(capture), sure_rank(capture)
-        settings = {"world_size": info.world_size, "parallelism": info.parallelism}
         cluster = cls(
             captures=[capture],
             folders=folders,
             time=time_span(capture),
             steps=step_span(capture),
-            settings={name: value for name, value in settings.items() if value},
+            world_size=info.world_size,
             identities={identity},
             hosts={info.host},
             ranked=rank is not None,
             anonymous=rank is None and not info.devices,
         )
+        cluster.stray = cluster.anonymous and is_loose(capture)
         held, needed = _slots(capture, rank)
         for slot in held:
             cluster.holds[slot].add(identity)
@@ -110,9 +116,11 @@ class Cluster:
         """Whether anything other than time keeps the two apart."""
         if self.name and other.name:
             return False
+        if self.stray != other.stray and self.time and other.time:
+            return False
         if self.steps and other.steps and overlap(self.steps, other.steps) < 0:
             return False
-        if any(other.settings.get(name, value) != value for name, value in self.settings.items()):
+        if self.world_size and other.world_size and self.world_size != other.world_size:
             return False
         if self._repeats_elsewhere(other):
             return False
@@ -126,7 +134,7 @@ class Cluster:
         if self.steps and other.steps:
             self.steps = min(self.steps[0], other.steps[0]), max(self.steps[1], other.steps[1])
         self.steps = self.steps or other.steps
-        self.settings |= other.settings
+        self.world_size = self.world_size or other.world_size
         self.identities |= other.identities
         self.hosts |= other.hosts
         for mine, theirs in ((self.holds, other.holds), (self.needs_free, other.needs_free)):
@@ -134,6 +142,7 @@ class Cluster:
                 mine[slot] |= identities
         self.ranked |= other.ranked
         self.anonymous &= other.anonymous
+        self.stray &= other.stray
         self.name = self.name or other.name
 
     def _repeats_elsewhere(self, other: Self) -> bool:

@@ -59,7 +59,7 @@ def vendor_contents(listing: Listing, name: str) -> Contents | None:
     contents = Contents(top=[listing.files])
     _add_msprof(listing, contents)
     has_msprof = bool(contents.claimed)
-    has_info = any(file.parsed.kind == "profiler_info" for file in listing.files)
+    has_info = sum(file.parsed.kind == "profiler_info" for file in listing.files) == 1
     nested = [folder for folder in listing.folders if folder.startswith("PROF_")]
 
     if names.FRAMEWORK_OUTPUT in folders or "FRAMEWORK" in listing.folders or (has_info and nested):

@@ -10,6 +10,7 @@ from ascend_assets.model.message import Message, Problem
 from ascend_assets.readers.captures.cluster import (
     Identity,
     identity_of,
+    is_loose,
     overlap,
     simultaneous,
     step_span,
@@ -20,11 +21,29 @@ from ascend_assets.readers.captures.cluster import (
 _CHECK = "duplicate_rank"
 
 
+def with_loose_copies_identified(captures: Sequence[Capture]) -> list[Capture]:
+    """A table that was copied out of its capture has lost its metadata. Give it back."""
+    lost = {c.content_key for c in captures if c.info.rank is None and is_loose(c)}
+    owners = {c.content_key: c.info for c in captures if c.content_key in lost and not is_loose(c)}
+    return [
+        replace(c, info=owners[c.content_key])
+        if c.content_key in owners and c.info.rank is None and is_loose(c)
+        else c
+        for c in captures
+    ]
+
+
 def with_copies_marked(captures: Sequence[Capture]) -> list[Capture]:
-    """The original is the one that is not archived, and then the one with the shortest path."""
+    """The original is the one in the profiler's layout, not archived, with the shortest path."""
+
+    def order(capture: Capture) -> tuple[object, ...]:
+        return is_loose(capture), bool(capture.archive), len(str(capture.path)), capture.name
+
+    if len(set(map(identity_of, captures))) == len(captures):
+        return list(captures)
     originals: dict[Identity, Capture] = {}
     marked = []
-    for capture in sorted(captures, key=lambda c: (bool(c.archive), len(str(c.path)), c.name)):
+    for capture in sorted(captures, key=order):
         original = originals.setdefault(identity_of(capture), capture)
         if original is not capture:
             problems = (*capture.problems, _warning("copy", original=original.name))

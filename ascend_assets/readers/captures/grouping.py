@@ -42,6 +42,7 @@ def group_runs(
     """
     slack_ns = _slack_ns(clock_slack_seconds)
     existing = existing or {}
+    captures = duplicates.with_loose_copies_identified(list(captures))
     labels: dict[Cluster, Label] = {}
     for label, clusters in _seeds(captures, root_name, layout, existing).items():
         if not all(cluster.name for cluster in clusters):

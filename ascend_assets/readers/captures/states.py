@@ -15,6 +15,7 @@ _WHEN_STALE: dict[str, tuple[State, Severity, str]] = {
     "collecting.no_data": ("abandoned", "error", "abandoned.no_data"),
     "exporting": ("export_failed", "error", "export_failed"),
     "exporting.empty": ("export_failed", "error", "export_failed.empty"),
+    "exporting.empty_loose": ("export_failed", "error", "export_failed.empty_loose"),
     "exporting.no_data": ("export_failed", "error", "export_failed.no_data"),
     "exporting.interrupted": ("abandoned", "error", "abandoned.exported"),
     "exporting.writing": ("ready", "warning", "export_unfinished"),
@@ -35,7 +36,8 @@ def diagnose(sighting: Sighting, producer: Producer) -> tuple[State, list[Proble
     if tables.usable:
         key = "exporting.writing"
     elif empty:
-        key = "exporting.empty"
+        is_loose = not (sighting.has_export or sighting.has_raw_data)
+        key = "exporting.empty_loose" if is_loose else "exporting.empty"
     elif tables.step_trace.files or tables.communication.files or tables.analysis_database.files:
         # The health checks say that the kernel table is absent, and what the other tables give.
         return "export_failed" if finished else "exporting", []
@@ -50,6 +52,7 @@ def diagnose(sighting: Sighting, producer: Producer) -> tuple[State, list[Proble
 
     values = {
         "command": export_command(producer, sighting, parse_first=interrupted),
+        "path": readable(str(sighting.path)),
         "file": empty[0].name if empty else "",
     }
     found = Problem(state, "error", Message(f"health.{key}", dict(values)))
@@ -76,8 +79,9 @@ def aged(capture: Capture, now: float) -> Capture:
 def export_command(producer: Producer, sighting: Sighting, *, parse_first: bool = False) -> str:
     """The vendor's command that turns this capture's raw data into tables."""
     path = readable(str(sighting.path))
-    if producer in ("torch_npu", "mindspore"):
-        code = f"from {producer}.profiler.profiler import analyse; analyse(profiler_path={path!r})"
+    if producer != "msprof":
+        package = "mindspore" if producer == "mindspore" else "torch_npu"
+        code = f"from {package}.profiler.profiler import analyse; analyse(profiler_path={path!r})"
         needs_escaping = any(character in code for character in '"$`\\!')
         return f"python -c {shlex.quote(code)}" if needs_escaping else f'python -c "{code}"'
     output = f"--output={shlex.quote(path)}"

@@ -35,6 +35,8 @@ def positive(value: Any) -> float | None:
 
 def whole(value: Any, least: int = 0, below: int = 2**31) -> int | None:
     """An integer in range, also from `"2"` or `2.0`. The vendor's -1 for unknown is None."""
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
     try:
         number = int((text(value) or "").removesuffix(".0"))
     except ValueError:

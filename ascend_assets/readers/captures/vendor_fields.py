@@ -1,6 +1,7 @@
 """Where each of the vendor's metadata files keeps what. Pure: parsed JSON in, known facts out."""
 
 from dataclasses import fields
+from functools import lru_cache
 from typing import Any
 
 from ascend_assets.model.profiler_schedule import Schedule
@@ -150,6 +151,12 @@ def _ranks(listed: Any) -> tuple[int, ...]:
     if not isinstance(listed, list):
         return ()
     if set(map(type, listed)) == {int} and 0 <= min(listed) <= max(listed) < MOST_RANKS:
-        return tuple(listed)  # Quickly: each of 1,024 ranks lists all 1,024.
+        return _shared(tuple(listed))
     ranks = tuple(rank for item in listed if (rank := whole(item, below=MOST_RANKS)) is not None)
     return ranks if len(ranks) == len(listed) else ()
+
+
+@lru_cache(maxsize=256)
+def _shared(ranks: tuple[int, ...]) -> tuple[int, ...]:
+    """One object for equal groups: each of 1,024 ranks lists all 1,024."""
+    return ranks

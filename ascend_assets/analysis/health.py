@@ -128,6 +128,10 @@ def _step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[Located]:
         else:
             found = Problem("partial_step", "warning", Message("health.partial_only_step"))
         yield position_of[rank], found
+    gaps = digest.timeline.groupby("rank")["longest_gap_us"].max() / 1e6
+    too_long = gaps[gaps > thresholds("health")["longest_gap_seconds"]]
+    for rank, seconds in zip(too_long.index, too_long, strict=True):
+        yield position_of[rank], problem("long_pause", "warning", seconds=seconds)
     if digest.filter.steps:
         return
 
@@ -170,4 +174,5 @@ def _rows_short_of_step_trace(digest: Digest) -> dict[Any, float]:
     """Ranks whose kernel rows cover less computing time than the vendor measured."""
     ours = digest.timeline.groupby("rank")["computing_us"].sum(min_count=1)
     share = (ours / digest.step_trace.groupby("rank")["computing_us"].sum()).dropna()
-    return share[share < thresholds("health")["least_computing_share"]].to_dict()
+    short = share[share < thresholds("health")["least_computing_share"]]
+    return dict(zip(short.index, short, strict=True))

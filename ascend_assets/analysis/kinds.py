@@ -62,7 +62,8 @@ def _merged_cores(cores: "pd.Series[str]", group: np.ndarray) -> "pd.Series[str]
     pairs = pd.DataFrame({"group": group, "core": cores.to_numpy()}).dropna().drop_duplicates()
     several = pairs["group"].duplicated(keep=False)
     joined = pairs[several].sort_values("core").groupby("group")["core"].agg("+".join)
-    return pd.concat([pairs[~several].set_index("group")["core"], joined]).astype("str")
+    single = pairs[~several].set_index("group")["core"]
+    return pd.Series(pd.concat([single, joined]), dtype="str")
 
 
 def _bounds(ratios: pd.DataFrame) -> pd.DataFrame:

@@ -94,7 +94,7 @@ def _stacked(name: str, pairs: Pairs, ranks: pd.DataFrame) -> pa.Table:
             devices = table["device"].to_numpy()
             if len(_devices(*pairs[position])) == 1:
                 # The vendor's own tables may number the only device differently, or not at all.
-                row_ranks.append(np.full(len(devices), *rank_of.values()))
+                row_ranks.append(np.full(len(devices), min(rank_of.values())))
             else:
                 distinct, which = np.unique(devices, return_inverse=True)
                 row_ranks.append(np.array([rank_of.get(d, -1) for d in distinct.tolist()])[which])

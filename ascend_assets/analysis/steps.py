@@ -56,8 +56,8 @@ def _whole(steps: pd.DataFrame, digest: Digest) -> np.ndarray:
     whole = ((steps["kernels"] != 0) & (steps["step_us"] != 0)).to_numpy(copy=True)
     kernels, computing = steps["kernels"].to_numpy(float), steps["computing_us"].to_numpy(float)
     position_of = digest.ranks["position"].to_dict()
-    for rank, rows in steps.groupby("rank").indices.items():
-        rows = rows[whole[rows]]
+    for rank, its_rows in steps.groupby("rank").indices.items():
+        rows = np.asarray(its_rows)[whole[its_rows]]
         if not len(rows):
             continue
         if digest.captures[position_of[rank]][1].last_step_cut:

@@ -1,7 +1,9 @@
 """The `ascend-assets` command."""
 
 import importlib
+import io
 import pkgutil
+import sys
 from importlib.metadata import version
 from typing import Annotated
 
@@ -45,4 +47,6 @@ def build_app() -> typer.Typer:
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # An ASCII locale is no reason to crash.
     build_app()(prog_name="ascend-assets")

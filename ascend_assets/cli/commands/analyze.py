@@ -26,7 +26,7 @@ def command(
     top_n: Annotated[
         int | None,
         typer.Option(
-            min=1, metavar="N", help="Operator types to pivot. Default: 5 if compute-bound, else 3."
+            metavar="N", help="Operator types to pivot. Default: 5 if compute-bound, else 3."
         ),
     ] = None,
     lang: Lang = "en",

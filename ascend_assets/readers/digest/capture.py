@@ -1,5 +1,6 @@
 """Digesting one capture: the best source of its kernels, and the vendor's tables beside it."""
 
+import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -19,6 +20,7 @@ from ascend_assets.readers.digest.cross_check import cross_check
 from ascend_assets.readers.digest.kernels import KernelReading
 from ascend_assets.readers.digest.totals import Totals, statistic_totals
 from ascend_assets.readers.tables.blocks import Block
+from ascend_assets.readers.tables.encoding import decode
 from ascend_assets.readers.tables.header import simplified
 from ascend_assets.readers.tables.kernel_database import database_blocks
 from ascend_assets.readers.tables.layouts import KERNELS, STATISTICS
@@ -158,6 +160,8 @@ class _Reader:
                 rows, faults = read_statistics(path, self._name(path), self._device(path))
                 records += rows
                 problems += faults.problems()
+                if not rows and not faults.rows_lost:
+                    problems.append(problem("no_kernels", "error", file=faults.file))
             except InputError as error:
                 problems.append(Problem("unreadable", "error", error.message))
         return records, problems
@@ -187,9 +191,12 @@ class _Reader:
 
     def _name(self, path: Path) -> str:
         """The file's path as the user knows it: relative to the input, like the capture's."""
-        if not path.is_relative_to(self.capture.path):
-            return path.name
-        return str(PurePosixPath(self.capture.name, *path.relative_to(self.capture.path).parts))
+        if path == self.capture.path:
+            return self.capture.name
+        inside = path.is_relative_to(self.capture.path)
+        parts = path.relative_to(self.capture.path).parts if inside else [path.name]
+        # A name in GBK is not text to Python, and could not go into a table.
+        return str(PurePosixPath(self.capture.name, *(decode(os.fsencode(p)) for p in parts)))
 
     def _device(self, path: Path) -> int:
         """The device of rows that do not name one."""

@@ -1,8 +1,9 @@
 """Parsing a block of lines: with pyarrow when it is clean, else line by line, naming each fault."""
 
+import contextlib
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -17,9 +18,9 @@ from ascend_assets.readers.tables.numbers import (
     MISSING,
     DecimalMark,
     bare,
-    decimal_mark,
+    decimal_marks,
     is_missing,
-    plain_number,
+    readings,
 )
 
 START = "start"
@@ -44,7 +45,14 @@ class Dialect:
     header: Header
     width: int
     """Cells per row. It differs from the header's when only one of them ends in a delimiter."""
-    mark: DecimalMark | None
+    marks: Mapping[str, set[DecimalMark]]
+    """What each number column's first rows show of its decimal mark. Empty if none has a comma."""
+
+    @cached_property
+    def only_mark(self) -> DecimalMark | None:
+        """None if the columns differ, as when only some were edited."""
+        marks = {mark for name, its in self.marks.items() if name != START for mark in its}
+        return None if len(marks) > 1 else next(iter(marks), ".")
 
     @cached_property
     def types(self) -> dict[str, pa.DataType]:
@@ -62,21 +70,17 @@ def dialect_of(header: Header, lines: Sequence[str], name: str) -> Dialect:
         shorter = min(width, len(rows[0]))
         if not "".join(cell for cells in (header.cells, *rows) for cell in cells[shorter:]).strip():
             width = len(rows[0])
-    numbers = _number_cells([cells for cells in rows if len(cells) == width], header)
-    # With no comma in any number, there is nothing to decide yet.
-    mark = decimal_mark(numbers) if "," in "".join(numbers) else None
-    return Dialect(name, header, width, mark)
+    return Dialect(name, header, width, _marks([row for row in rows if len(row) == width], header))
 
 
 def parse_block(text: bytes, first_row: int, lines: int, dialect: Dialect) -> Block:
     """Parse `lines` whole lines, of which the first is line `first_row` of the file."""
-    try:
-        cells = _parse_clean(text, dialect)
-        # An open quote swallows the next line without an error; blank lines shift the numbers.
-        if cells.num_rows == lines:
-            return Block(cells, np.arange(first_row, first_row + lines))
-    except pa.ArrowInvalid:
-        pass
+    if dialect.only_mark:
+        with contextlib.suppress(pa.ArrowInvalid):
+            cells = _parse_clean(text, dialect)
+            # An open quote swallows the next line without an error; blank lines shift the numbers.
+            if cells.num_rows == lines:
+                return Block(cells, np.arange(first_row, first_row + lines))
     return _parse_carefully(decode_narrow(text), first_row, dialect)
 
 
@@ -84,7 +88,7 @@ def _parse_clean(text: bytes, dialect: Dialect) -> pa.Table:
     names = [str(position) for position in range(dialect.width)]
     for name, position in dialect.header.positions.items():
         names[position] = name
-    cells = pyarrow.csv.read_csv(
+    return pyarrow.csv.read_csv(
         pa.BufferReader(text),
         pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
         pyarrow.csv.ParseOptions(delimiter=dialect.header.delimiter),
@@ -93,13 +97,9 @@ def _parse_clean(text: bytes, dialect: Dialect) -> pa.Table:
             include_columns=list(dialect.types),
             null_values=list(MISSING),
             strings_can_be_null=True,
-            decimal_point=dialect.mark or ".",
+            decimal_point=dialect.only_mark,
         ),
     )
-    if dialect.mark == "," and START in dialect.types:
-        starts = [plain_number(cell or "", ",") for cell in cells[START].to_pylist()]
-        return cells.drop_columns(START).append_column(START, pa.array(starts, pa.string()))
-    return cells
 
 
 def _parse_carefully(text: str, first_row: int, dialect: Dialect) -> Block:
@@ -112,12 +112,13 @@ def _parse_carefully(text: str, first_row: int, dialect: Dialect) -> Block:
             numbers.append(first_row + offset)
             records.append(cells)
 
-    mark = dialect.mark or _mark_of(records, numbers, dialect)
+    marks = _marks(records, dialect.header)
     columns: dict[str, list[str | float | None]] = {}
     for name, position in dialect.header.positions.items():
         column = columns[name] = []
+        possible = _possible_marks(name, marks, dialect.marks)
         for row, cells in zip(numbers, records, strict=True):
-            value, fault = _value(cells[position], name, mark, dialect)
+            value, fault = _value(cells[position], name, possible, row, dialect)
             column.append(value)
             if fault:
                 faults[fault].append(row)
@@ -126,7 +127,7 @@ def _parse_carefully(text: str, first_row: int, dialect: Dialect) -> Block:
 
 
 def _records(lines: list[str], dialect: Dialect) -> Iterator[tuple[int, list[str] | None]]:
-    """Each row's offset and cells, None if it is ragged. Blank lines and headers are no rows."""
+    """Each row's offset and cells, None if it is ragged. Rules and headers are no rows."""
     header, offset = dialect.header, 0
     while offset < len(lines):
         cells, used = split_line(lines[offset].rstrip("\r"), header.delimiter), 1
@@ -134,7 +135,7 @@ def _records(lines: list[str], dialect: Dialect) -> Iterator[tuple[int, list[str
             cells, used = _spanning_lines(lines[offset : offset + _LINES_PER_CELL], dialect)
         if cells is None:
             yield offset, None
-        elif "".join(cells).strip(" \t\x1a") and not _repeats_header(cells, header):
+        elif any(map(str.isalnum, "".join(cells))) and not _repeats_header(cells, header):
             yield offset, cells if len(cells) in (dialect.width, len(header.cells)) else None
         offset += used
 
@@ -151,44 +152,61 @@ def _spanning_lines(lines: list[str], dialect: Dialect) -> tuple[list[str] | Non
             break
         cells = split_line("\n".join(lines[:used]).rstrip("\r"), dialect.header.delimiter)
         if cells is not None:
-            spans_ours = any(
-                "\n" in cells[p] for p in dialect.header.positions.values() if p < len(cells)
-            )
-            return (cells, used) if len(cells) == dialect.width and not spans_ours else (None, 1)
+            joined = [" ".join(cell.splitlines()) for cell in cells]
+            return (joined, used) if len(cells) == dialect.width else (None, 1)
     return None, 1
 
 
-def _number_cells(records: Sequence[Sequence[str]], header: Header) -> list[str]:
-    numeric = [p for f, p in header.positions.items() if f in header.layout.numbers or f == START]
-    return [cells[position] for cells in records for position in numeric]
+def _is_number(name: str, header: Header) -> bool:
+    return name == START or name in header.layout.numbers
 
 
-def _mark_of(records: list[list[str]], numbers: list[int], dialect: Dialect) -> DecimalMark:
-    cells = _number_cells(records, dialect.header)
-    if "," not in "".join(cells):
-        return "."
-    if mark := decimal_mark(cells):
-        return mark
-    for row, record in zip(numbers, records, strict=True):
-        for cell in _number_cells([record], dialect.header):
-            if "," in cell and plain_number(cell, ",") and plain_number(cell, "."):
-                raise InputError("read.ambiguous_number", file=dialect.name, row=row, value=cell)
-    return "."
+def _marks(records: Sequence[Sequence[str]], header: Header) -> dict[str, set[DecimalMark]]:
+    columns = {
+        name: [cells[position] for cells in records]
+        for name, position in header.positions.items()
+        if _is_number(name, header)
+    }
+    texts = {name: "".join(cells) for name, cells in columns.items()}
+    if not any("," in text for text in texts.values()):
+        return {}
+    marks = {name: decimal_marks(cells) for name, cells in columns.items()}
+    decimal_commas = any("," in its for its in marks.values())
+    for name, text in texts.items():
+        # Points alone are the vendor's own, except in a count among decimal commas.
+        if "." in text and "," not in text and (name.endswith("_us") or not decimal_commas):
+            marks[name] = {"."}
+    return marks
+
+
+def _possible_marks(name: str, *evidence: Mapping[str, set[DecimalMark]]) -> set[DecimalMark]:
+    """A column's own cells decide. Failing that, the other columns do, where they safely can."""
+    if not any(evidence):
+        return {"."}
+    if own := {mark for marks in evidence for mark in marks.get(name, ())}:
+        return own
+    others = {mark for marks in evidence for its in marks.values() for mark in its}
+    # The vendor's times have three decimals, so 53,741 among decimal points may still be one.
+    if len(others) == 1 and ("," in others or not name.endswith("_us")):
+        return others
+    return {".", ","}
 
 
 def _value(
-    cell: str, name: str, mark: DecimalMark, dialect: Dialect
+    cell: str, name: str, marks: set[DecimalMark], row: int, dialect: Dialect
 ) -> tuple[str | float | None, str | None]:
     """One cell's value, and its fault if it has one."""
-    if name != START and name not in dialect.header.layout.numbers:
+    if not _is_number(name, dialect.header):
         if cell.strip() in MISSING:
             return None, None
         return cell, "unreadable_text" if "\ufffd" in cell else None
     if is_missing(cell):
         return None, None
     cell = bare(cell)
-    plain = plain_number(cell.removesuffix("%"), mark)
-    if plain is None or not math.isfinite(float(plain)):
+    plain, *others = readings(cell.removesuffix("%"), marks) or {"nan"}
+    if others:
+        raise InputError("read.ambiguous_number", file=dialect.name, row=row, value=cell)
+    if not math.isfinite(float(plain)):
         return None, "unreadable_numbers"
     if name == START:
         return plain, None

@@ -183,7 +183,7 @@ def _sheet_rows(sheet: Any) -> Iterator[Sequence[Any]]:
     """Rows of one width: a sheet leaves out empty cells at the end, which is no damage."""
     head = list(itertools.islice(sheet.iter_rows(values_only=True), HEADER_LINES))
     width = max(map(len, head), default=0)
-    return sheet.iter_rows(values_only=True, max_col=width) if width else iter(())  # type: ignore[no-any-return]
+    return sheet.iter_rows(values_only=True, max_col=width) if width else iter(())
 
 
 def _delimited(rows: Iterator[Sequence[Any]]) -> Iterator[bytes]:

@@ -118,7 +118,7 @@ def _is_total_row(cells: pa.Table) -> np.ndarray:
     bare = np.ones(cells.num_rows, bool)
     for name in {START, "start_ns", "core", "input_shapes"} & {*cells.column_names}:
         if not cells[name].null_count:
-            return ~bare
+            return np.zeros(cells.num_rows, bool)
         bare &= cells[name].is_null().to_numpy()
     for name in ("name", "op_type"):
         if bare.any():

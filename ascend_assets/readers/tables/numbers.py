@@ -10,20 +10,21 @@ DecimalMark = Literal[".", ","]
 MISSING = ("", "N/A", "n/a", "#N/A", "NULL", "NA")
 _NO_NUMBER = {*MISSING, "nan", "NaN", "None", "null", "-"}
 
+_GROUPING: dict[DecimalMark, str] = {".": ",", ",": "."}
 # `1,234` is either a fraction or a thousand; each of these can only be a fraction.
 _FRACTIONS: dict[DecimalMark, re.Pattern[str]] = {
     mark: re.compile(
         rf"(\d+[{mark}](\d{{1,2}}|\d{{4,}})|(0|\d{{4,}})[{mark}]\d+|\d+[{mark}]\d+[eE][-+]?\d+"
         rf"|\d{{1,3}}([{other} ]\d{{3}})+[{mark}]\d+)%?"
     )
-    for mark, other in ((".", ","), (",", "."))
+    for mark, other in _GROUPING.items()
 }
 _NUMBERS: dict[DecimalMark, re.Pattern[str]] = {
     mark: re.compile(
         rf"[-+]?(\d*|[1-9]\d{{0,2}}([{other} ']\d{{3}})+)([{mark}]\d*)?([eE][-+]?\d{{1,3}})?",
         re.ASCII,
     )
-    for mark, other in ((".", ","), (",", "."))
+    for mark, other in _GROUPING.items()
 }
 
 
@@ -38,13 +39,20 @@ def is_missing(cell: str) -> bool:
     return bare(cell) in _NO_NUMBER
 
 
-def decimal_mark(cells: Iterable[str]) -> DecimalMark | None:
-    """The mark that most of the telling cells use; None if no cell tells."""
-    votes = dict.fromkeys(_FRACTIONS, 0)
-    for cell in map(bare, cells):
-        for mark, pattern in _FRACTIONS.items():
-            votes[mark] += mark in cell and pattern.fullmatch(cell) is not None
-    return max(votes, key=votes.__getitem__) if any(votes.values()) else None
+def decimal_marks(cells: Iterable[str]) -> set[DecimalMark]:
+    """The marks that some of the cells can only be using for a fraction."""
+    return {
+        mark
+        for cell in map(bare, cells)
+        for mark, pattern in _FRACTIONS.items()
+        if mark in cell and pattern.fullmatch(cell)
+    }
+
+
+def readings(cell: str, marks: Iterable[DecimalMark]) -> set[str]:
+    """What the cell can mean if its column uses one of `marks`; else under the other mark."""
+    found = {plain_number(cell, mark) for mark in marks} - {None}
+    return set(filter(None, found or (plain_number(cell, mark) for mark in _NUMBERS)))
 
 
 def plain_number(cell: str, mark: DecimalMark) -> str | None:

@@ -15,7 +15,7 @@ from ascend_assets.readers.tables.encoding import decode_narrow
 from ascend_assets.readers.tables.header import Layout, split_line
 from ascend_assets.readers.tables.kernel_rows import id_column, kernel_rows
 from ascend_assets.readers.tables.layouts import KERNELS, STEP_TRACE
-from ascend_assets.readers.tables.numbers import plain_number
+from ascend_assets.readers.tables.numbers import readings
 from ascend_assets.readers.tables.table_file import open_table
 
 _PEEK_BYTES = 8192
@@ -82,7 +82,7 @@ def _note_line(line: str, dialect: Dialect, seen: dict[str, list[int]]) -> None:
     if cells is None or len(cells) != dialect.width:
         return
     for name, position in dialect.header.positions.items():
-        number = plain_number(cells[position], dialect.mark or ".") if name in seen else None
+        number = min(readings(cells[position], ["."]), default=None) if name in seen else None
         if number and abs(float(number)) < 2**62:
             seen[name].append(int(float(number)) * (1000 if name == START else 1))
 

@@ -11,7 +11,13 @@ from ascend_assets.readers.tables.database import columns_of, open_database
 from ascend_assets.readers.tables.faults import Faults
 from ascend_assets.readers.tables.header import Layout
 from ascend_assets.readers.tables.layouts import STATISTICS, STEP_TRACE
-from ascend_assets.readers.tables.op_types import Role, clean_text, is_total_label, role_of
+from ascend_assets.readers.tables.op_types import (
+    UNKNOWN_TYPE,
+    Role,
+    clean_text,
+    is_total_label,
+    role_of,
+)
 from ascend_assets.readers.tables.table_file import open_table
 
 Record = dict[str, Any]
@@ -33,12 +39,13 @@ def read_statistics(path: Path, name: str, device: int) -> tuple[list[Record], F
     kept = []
     for record in records:
         op_type, core = clean_text(record["op_type"]), clean_text(record.get("core"))
-        if not core and is_total_label(op_type):
+        if not core and is_total_label(op_type) and (op_type or record is records[-1]):
             faults.add({"total_rows": [record["row"]]})
         elif not _are_amounts(record, ("calls", "total_us")) or record["calls"] % 1:
             faults.add({"bad_durations": [record["row"]]})
         elif record["calls"] and role_of(op_type, core) is Role.COMPUTE:
             extremes = {key: amount(record.get(key)) for key in ("min_us", "max_us")}
+            op_type = op_type or UNKNOWN_TYPE
             names = {"op_type": op_type, "core": core, "device": _id(record.get("device"), device)}
             kept.append(record | extremes | names)
     return kept, faults

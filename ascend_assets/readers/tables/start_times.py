@@ -17,6 +17,8 @@ def parse_starts(cells: pa.Array, *, in_ns: bool = False) -> tuple[np.ndarray, b
     """Nanoseconds, `NO_START` where unknown, and whether some were written like `5.42118E+14`."""
     decimals = 0 if in_ns else 3
     texts = pc.ascii_trim_whitespace(cells)
+    if len(texts) and str(texts[0]).count(",") == 1:
+        texts = pc.replace_substring(texts, ",", ".")
     if not _has_exponent(texts):
         try:
             exact = texts.cast(pa.decimal128(19, decimals)).fill_null(NO_START)
@@ -30,7 +32,8 @@ def parse_starts(cells: pa.Array, *, in_ns: bool = False) -> tuple[np.ndarray, b
 
     starts, rounded = np.full(len(texts), NO_START), False
     for position, cell in enumerate(texts.to_pylist()):
-        if plain := plain_number(cell or "", "."):
+        # With 16 digits before it, no decimal mark can be taken for a thousands separator.
+        if plain := plain_number(cell or "", ".") or plain_number(cell or "", ","):
             value = Decimal(plain)
             if 0 <= (nanoseconds := value.scaleb(decimals)) <= _LATEST_NS:
                 starts[position] = round(nanoseconds)
@@ -54,5 +57,4 @@ def look_rounded(starts: np.ndarray, ends: np.ndarray) -> bool:
     if (starts[:1000] % 10_000).any() or (starts % 10_000).any() or not (ends % 1000).any():
         return False
     # Round times that someone made up lie on a coarser grid, and do not coincide.
-    gaps = np.diff(starts)
-    return bool((gaps == 0).any() or np.gcd.reduce(gaps) == 10_000)
+    return bool((np.diff(starts) == 0).any() or np.gcd.reduce(starts) == 10_000)

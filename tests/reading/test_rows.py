@@ -1,0 +1,95 @@
+"""What a row means: its type, its role, its pipes on each chip, and its counters."""
+
+import pytest
+
+from ascend_assets.readers.tables.op_types import type_from_name
+from tests.reading.tables import Kernel, checks, collective, digest, message, totals, write
+
+
+@pytest.mark.parametrize(
+    ("name", "op_type"),
+    [
+        ("aclnnMatmul_BatchMatMulNd_BatchMatMulV2", "BatchMatMulV2"),
+        (
+            "aclnnFlashAttentionScore_FlashAttentionScore_FlashAttentionScore_varlen",
+            "FlashAttentionScore",
+        ),
+        ("trans_TransData_12", "TransData"),
+        ("Conv2D1", "Conv2D"),
+        ("Conv2DBackpropFilter9_MemSet", "MemSet"),
+        ("MatMulV2", "MatMulV2"),
+        ("LayerNormV317", "LayerNormV3"),
+        ("Default/network-Net/dense/MatMul-op123", "MatMul"),
+        ("Add_ee98c6628030785f610b924ab1557b31_high_performance_210000000", "Add"),
+        ("hcom_allReduce__586_0_1", "hcom_allReduce_"),
+        ("matmul_kernel", "matmul_kernel"),
+        ("gemm_128", "gemm_128"),
+        ("", "(unknown)"),
+    ],
+)
+def test_a_type_is_derived_from_the_name(name, op_type):
+    assert type_from_name(name) == op_type
+
+
+def test_only_rows_without_a_type_get_a_derived_one(tmp_path):
+    rows = [Kernel("N/A", 1, name="aclnnMul_Mul"), Kernel("Own", 2, name="aclnnMul_Mul")]
+    read = digest(write(tmp_path / "k.csv", rows))
+
+    assert totals(read) == {"Mul": (1, 1), "Own": (1, 2)}
+    assert message(read, "types_from_names").startswith("1 of 2 kernels")
+
+
+def test_the_task_that_carries_a_collective_is_neither_ranked_nor_counted_twice(tmp_path):
+    rows = [
+        Kernel("Add", 10, 0),
+        collective(100, 10),
+        Kernel("N/A", 95, 12, name="hcom_allReduce_AivKernel", core="AI_VECTOR_CORE"),
+        Kernel("allreduceAicpuKernel", 99, 10, core="AI_CPU"),
+        Kernel("SortAicpuKernel", 5, 110, core="AI_CPU"),
+    ]
+    read = digest(write(tmp_path / "k.csv", rows))
+
+    assert totals(read) == {"Add": (1, 10), "SortAicpuKernel": (1, 5)}
+    assert read.parts["collectives"]["duration_us"].to_pylist() == [100]
+    assert read.parts["timeline"]["communication_us"].to_pylist() == [100]
+
+
+@pytest.mark.parametrize("suffix", ["_ratio", "_exe_ratio"], ids=["310P and 910A", "310B"])
+def test_one_core_chips_map_their_pipes_to_the_side_that_worked(tmp_path, suffix):
+    pipes = [pipe + suffix for pipe in ("vec", "mac", "scalar", "mte1", "mte2", "mte3")]
+    rows = [
+        ["OP Type", "Task Duration(us)", *pipes],
+        ["MatMul", 1, 0.1, 0.9, 0.2, 0.3, 0.5, 0.05],
+        ["Add", 1, 0.4, 0, 0.15, 0, 0.8, 0.25],
+    ]
+    matmul, add = digest(write(tmp_path / "k.csv", rows)).parts["totals"].to_pylist()
+
+    def busy(row):
+        return {k.removesuffix("_ratio_sum"): v for k, v in row.items() if v and "ratio_sum" in k}
+
+    assert busy(add) == {"aiv_vec": 0.4, "aiv_scalar": 0.15, "aiv_mte2": 0.8, "aiv_mte3": 0.25}
+    assert busy(matmul) == {
+        **{"aic_mac": 0.9, "aic_scalar": 0.2, "aic_mte1": 0.3, "aic_mte2": 0.5},
+        **{"aiv_vec": 0.1, "aiv_mte3": 0.05},
+    }
+
+
+def test_impossible_counters_are_flagged_and_kept_out_of_weighted_ratios_and_the_peak(tmp_path):
+    header = "Type,Duration(us),aicore_time(us),aic_total_cycles,aic_mac_ratio,cube_utilization(%)"
+    sound = f"MatMul,100,90,{20 * 1650 * 90},0.9,90"
+    read = digest(write(tmp_path / "k.csv", f"{header}\n{sound}\nMatMul,22.9,7041,9e8,0,29467\n"))
+
+    (row,) = read.parts["totals"].to_pylist()
+    assert checks(read)["impossible_counters"] == "warning"
+    assert "(line 3)" in message(read, "impossible_counters")
+    assert row["total_us"] == 122.9
+    assert row["aic_mac_ratio_time_sum"] / row["aic_mac_ratio_time"] == 0.9
+    assert read.cube_mhz == 20 * 1650
+
+
+def test_old_start_times_without_a_unit_are_nanoseconds(tmp_path):
+    text = "OP Type,Task Start Time,Task Duration(us)\n"
+        "Cast,542118179416190,1\nCast,542118179419190,1\n"
+    (step,) = digest(write(tmp_path / "k.csv", text)).parts["timeline"].to_pylist()
+
+    assert (step["computing_us"], step["free_us"]) == (2, 2)

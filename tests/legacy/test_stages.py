@@ -1,3 +1,4 @@
+import io
 import subprocess
 import sys
 from pathlib import Path
@@ -145,6 +146,12 @@ def test_a_ranking_that_cannot_be_followed_is_named(scripts, tmp_path, content):
     result = scripts.pivot(tmp_path)
     assert (result.returncode, names_in(tmp_path / "output")) == (1, [RANKING])
     assert RANKING in result.stderr
+
+
+def test_a_terminal_without_chinese_is_no_failure(scripts, tmp_path, monkeypatch):
+    write_kernels(tmp_path, EXAMPLE)
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii"))
+    assert scripts.selector(tmp_path, "--lang", "zh").returncode == 0
 
 
 def test_separate_runs_are_pooled_and_it_says_so(scripts, tmp_path):

@@ -70,8 +70,9 @@ def decoded(found: list[Fit], dtype: str, batch: int = 1, groups: int | None = N
     if not found:
         raise Undecodable("no_fit")
     (least_m, m), (least_k, k), (least_n, n), rule = found[0]
-    ambiguous = any((fit.m[1], fit.k[1], fit.n[1]) != (m, k, n) for fit in found[1:])
-    if len(found) > 1 and not ambiguous:
+    several = len(found) > 1
+    ambiguous = several and any((fit.m[1], fit.k[1], fit.n[1]) != (m, k, n) for fit in found)
+    if several and not ambiguous:
         rule = "transposition_unknown"
     prefix = f"E={groups}, " if groups else f"B={batch}, " if batch != 1 else ""
     return Decoded(
@@ -104,7 +105,7 @@ def _product(a: Tensor, b: Tensor, y: Tensor) -> Decoded:
     if result and left.batch and not (right.batch or result.batch):
         # A linear layer may fold its input's leading axes into M.
         left = matrix(a._replace(dims=(math.prod(a.dims[:-1]), a.dims[-1])))
-    batch = _broadcast(left.batch, right.batch)
+    batch = _broadcast(left.batch, right.batch) if left.batch or right.batch else 1
     if result and math.prod(result.batch) != batch:
         raise Undecodable("no_fit")
     found = decoded(fits(left, right, result), a.dtype, batch)

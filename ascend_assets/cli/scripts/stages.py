@@ -1,6 +1,8 @@
 """`op_high_time_selector.py`, `op_pivot_table_analyzer.py` and `op_perf_analysis_combine.py`."""
 
+import io
 import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
@@ -71,6 +73,8 @@ def _run(
     }[stage]
     beside = input_path if os.path.isdir(input_path) else input_path.parent  # noqa: PTH112
     written = job(input_path, output_path or beside / "output", options, on_stderr(lang))
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # The locale may not have Chinese.
     ranking = written.ranking[["OP Type", "Total Duration(us)", "Count"]]
     for place, (op_type, total_us, calls) in enumerate(ranking.itertuples(index=False), start=1):
         values = {"place": place, "op_type": op_type, "total_us": total_us, "calls": calls}

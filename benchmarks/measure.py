@@ -1,6 +1,7 @@
 """Time a command as a user meets it: start-up included, and all of its processes counted."""
 
 import contextlib
+import os
 import resource
 import shlex
 import subprocess
@@ -25,9 +26,13 @@ class Cost:
 
 def measure(command: Sequence[str | Path]) -> Cost:
     words = [str(word) for word in command]
+    # An installed program has its bytecode; a checkout gets it from its first run.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
     samples, finished = [0], threading.Event()
     cpu_before, started = _cpu_of_children(), time.perf_counter()
-    process = psutil.Popen(words, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    process = psutil.Popen(
+        words, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True
+    )
 
     def watch() -> None:
         while not finished.wait(_SAMPLE_SECONDS):

@@ -1,0 +1,35 @@
+"""One row of `kernel_findings`, before it is worded."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from ascend_assets.model.message import Message, Value
+
+POINTER = ("pc", "source_file", "source_line", "source_text")
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    place: str
+    observation: Message
+    advice: tuple[Message, ...]
+    columns: Mapping[str, Any] = field(default_factory=dict)
+
+
+def observed(key: str, /, **values: Value) -> Message:
+    return Message(f"kernel.observed.{key}", values)
+
+
+def advised(*keys: str, **values: Value) -> tuple[Message, ...]:
+    return tuple(Message(f"kernel.advice.{key}", values) for key in keys)
+
+
+def pointer(row: Any) -> dict[str, Any]:
+    """The PC and source line of a table's row."""
+    return {column: row[column] for column in POINTER if column in row}
+
+
+def listed(names: Iterable[object]) -> str:
+    return " ".join(dict.fromkeys(map(str, names)))

@@ -1,0 +1,54 @@
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ascend_assets.cli.console import FAILED, printable, progress, warn
+from ascend_assets.cli.flags import Lang, OutputPath
+from ascend_assets.data import Language, text
+
+if TYPE_CHECKING:
+    from ascend_assets.workflows.kernel import KernelResult
+
+_PROBLEMS_SHOWN = 12
+
+
+def command(
+    path: Annotated[Path, typer.Argument(help="A folder with kernel evidence, or one file of it.")],
+    output_path: OutputPath = None,
+    source: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The kernel's source code, to quote its lines."),
+    ] = None,
+    lang: Lang = "en",
+) -> None:
+    """Explain one kernel from its simulation, on-board tables, checker logs and printf dumps.
+
+    Writes the tables and kernel_report.html, and prints the findings.
+
+    \b
+    Example:
+      ascend-assets kernel ./OPPROF_20260101120000_ABCDEFGHIJKLMNOP --source ./op_kernel
+    """
+    from ascend_assets.report.kernel.terminal import kernel_summary
+    from ascend_assets.workflows.kernel import analyze_kernel
+
+    with progress(text("kernel.command.reading", lang)) as on_progress:
+        result = analyze_kernel(path, source=source, lang=lang, on_progress=on_progress)
+    _warn_of_problems(result, lang)
+    if not result.usable:
+        raise typer.Exit(FAILED)
+    page = result.write(output_path or (path if path.is_dir() else path.parent) / "output")
+    print(kernel_summary(result.tables, lang), end="\n\n")
+    print(printable(text("analyze.written", lang, page=page)))
+
+
+def _warn_of_problems(result: "KernelResult", lang: Language) -> None:
+    for unseen in result.notes:
+        warn(text("analyze.warning", lang, message=unseen.message.render(lang)))
+    health = result["kernel_health"]
+    shown = health[health["severity"] != "info"].sort_values("severity", kind="stable")
+    for row in shown.head(_PROBLEMS_SHOWN).to_dict("records"):
+        warn(text(f"analyze.{row['severity']}", lang, message=row["message"]))
+    if len(shown) > _PROBLEMS_SHOWN:
+        warn(text("kernel.command.more_problems", lang, count=len(shown) - _PROBLEMS_SHOWN))

@@ -1,0 +1,61 @@
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ascend_assets.cli.console import GATE_TRIPPED, printable, warn
+from ascend_assets.cli.flags import Lang
+from ascend_assets.data import text
+
+
+def command(
+    application: Annotated[
+        list[str], typer.Argument(metavar="-- APP...", help="The application and its arguments.")
+    ],
+    tool: Annotated[
+        list[str] | None,
+        typer.Option(metavar="T", help="memcheck (the default) or synccheck. Repeat it for both."),
+    ] = None,
+    operator: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The operator, for the report.")
+    ] = None,
+    shape: Annotated[
+        str | None, typer.Option(metavar="S", help="The input shape, for the report.")
+    ] = None,
+    timeout: Annotated[
+        float | None, typer.Option(metavar="SECONDS", help="Stop the run after this. Default: 600.")
+    ] = None,
+    output_path: Annotated[
+        Path, typer.Option(metavar="DIR", help="Where to keep the log, its record and the report.")
+    ] = Path("output"),
+    source: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="The kernel's source code, to quote its lines."),
+    ] = None,
+    lang: Lang = "en",
+) -> None:
+    """Run the vendor's npu-check on an application, then grade its report.
+
+    Exits with 3 unless a reliable report finds no issue.
+
+    \b
+    Example:
+      ascend-assets npu-check --tool memcheck --tool synccheck --operator Add -- ./add_demo 4096
+    """
+    from ascend_assets.report.kernel.terminal import check_summaries
+    from ascend_assets.workflows.kernel import analyze_kernel, source_folder
+    from ascend_assets.workflows.kernel_npu_check import run_npu_check
+
+    source_folder(source)  # A wrong folder should not cost a run.
+    log = run_npu_check(
+        application, output_path, tools=tool or (), operator=operator, shape=shape, timeout=timeout
+    )
+    result = analyze_kernel(log, source=source, lang=lang)
+    page = result.write(output_path)
+    print(check_summaries(result.tables, lang, folder=output_path), end="\n\n")
+    print(printable(text("analyze.written", lang, page=page)))
+    verdicts = result["check_verdicts"]
+    if verdicts["conclusion"].tolist() != ["no_issue_found"]:
+        raise typer.Exit(GATE_TRIPPED)
+    if verdicts["application"].tolist() == ["failed"]:
+        warn(text("analyze.warning", lang, message=text("kernel.command.application_failed", lang)))

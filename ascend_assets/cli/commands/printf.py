@@ -1,0 +1,147 @@
+import re
+import sys
+from dataclasses import dataclass, field
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ascend_assets.cli.console import FAILED, printable, warn
+from ascend_assets.cli.flags import Lang
+from ascend_assets.data import Language, text
+from ascend_assets.model.errors import UsageError
+from ascend_assets.model.kernel.evidence import Note
+
+if TYPE_CHECKING:
+    from ascend_assets.model.kernel.printf import Record
+
+
+class Kind(StrEnum):
+    PRINTF = "printf"
+    ASSERT = "assert"
+    TENSOR = "tensor"
+    TIMESTAMP = "timestamp"
+
+
+def command(
+    path: Annotated[
+        Path | None,
+        typer.Argument(help="A dump, or a folder of them. Default: where the runtime writes."),
+    ] = None,
+    core: Annotated[
+        list[str] | None, typer.Option(metavar="N", help="Only this core, such as 24 or aiv24.")
+    ] = None,
+    block: Annotated[
+        list[str] | None, typer.Option(metavar="N|X,Y,Z", help="Only this block.")
+    ] = None,
+    thread: Annotated[
+        list[str] | None, typer.Option(metavar="X,Y,Z", help="Only this SIMT thread.")
+    ] = None,
+    kind: Annotated[list[Kind] | None, typer.Option(help="Only this kind of record.")] = None,
+    label: Annotated[
+        bool, typer.Option("--label", help="Start each line with its core, block and thread.")
+    ] = False,
+    export: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Also write each tensor there, as .npy.")
+    ] = None,
+    lang: Lang = "en",
+) -> None:
+    """Print a kernel's printf dumps: messages verbatim, asserts, tensors and timestamps.
+
+    Each filter can be repeated.
+
+    \b
+    Example:
+      ascend-assets printf ./printf --core aiv24 --block 0 --export ./tensors
+    """
+    from ascend_assets.model.kernel.printf import Dump, RecordFilter
+    from ascend_assets.model.kernel.reading import contents
+    from ascend_assets.workflows.kernel_printf import export_tensors, read_printf
+
+    wanted = RecordFilter(
+        cores=tuple(map(_core, core or ())),
+        blocks=tuple(_index(value, "--block") for value in block or ()),
+        threads=tuple(_index(value, "--thread") for value in thread or ()),
+        kinds=tuple(kind or Kind),
+    )
+    printer, dumps, total, kept = _Printer(label), 0, 0, []
+    for reading in read_printf(path or _default_path(lang)):
+        for _, dump in contents([reading], Dump):
+            records = list(filter(wanted.keeps, dump.records))
+            printer.print(dump.file, records)
+            dumps, total = dumps + 1, total + len(dump.records)
+            kept += [(dump.file, record) for record in records]
+        printer.warn(reading.notes, lang)
+    if not dumps:
+        raise typer.Exit(FAILED)
+    if total and not kept:
+        warn(text("kernel.command.no_match", lang, count=total))
+    if export:
+        count = export_tensors(kept, export)
+        warn(text("kernel.command.exported", lang, count=count, path=export))
+
+
+def _core(value: str) -> tuple[str | None, int]:
+    found = re.fullmatch(r"(aic|aiv|simt|mix)?_?(\d{1,9})", value.strip().lower())
+    if not found:
+        raise UsageError("kernel.error.bad_core", value=value)
+    return found[1], int(found[2])
+
+
+def _index(value: str, flag: str) -> tuple[int, ...]:
+    numbers = value.replace(" ", "").strip("()")
+    if not re.fullmatch(r"\d{1,9}(,\d{1,9}){0,2}", numbers):
+        raise UsageError("kernel.error.bad_index", flag=flag, value=value)
+    return tuple(map(int, numbers.split(",")))
+
+
+def _default_path(lang: Language) -> Path:
+    from ascend_assets.workflows.kernel_printf import runtime_dump_folders
+
+    first, *others = runtime_dump_folders()
+    for other in others:
+        warn(text("kernel.command.other_place", lang, path=other))
+    return first
+
+
+@dataclass
+class _Printer:
+    """Only the records go to stdout. A terminal gets their control characters spelled out."""
+
+    label: bool
+    _on_terminal: bool = field(default_factory=lambda: sys.stdout.isatty())
+    _open_line: object = None
+    """Who printed last, if that text did not end its line."""
+
+    def print(self, file: str, records: "list[Record]") -> None:
+        from ascend_assets.analysis.kernel.printf import record_origin, record_text
+
+        if records and self._on_terminal:
+            self._end_line()
+            warn(f"==> {file} <==")
+        for record in records:
+            origin = record_origin(record) if self.label else record.core
+            source = (file, origin, record.kind in ("printf", "assert"))
+            if self._open_line != source:
+                self._end_line()
+            shown = record_text(record)
+            if self.label and shown:
+                start = f"[{origin}] "
+                shown = start * (not self._open_line) + start.join(re.findall(r".*\n|.+", shown))
+            if shown:
+                sys.stdout.write(printable(shown) if self._on_terminal else shown)
+                self._open_line = None if shown.endswith("\n") else source
+
+    def warn(self, notes: tuple[Note, ...], lang: Language) -> None:
+        if self._on_terminal:
+            self._end_line()
+        sys.stdout.flush()
+        for note in notes:
+            key = "kernel.command.note" if note.severity == "info" else f"analyze.{note.severity}"
+            warn(text(key, lang, message=note.message.render(lang)))
+
+    def _end_line(self) -> None:
+        if self._open_line:
+            sys.stdout.write("\n")
+            self._open_line = None

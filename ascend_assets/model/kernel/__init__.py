@@ -1,0 +1,1 @@
+"""Types of kernel evidence, shared by its readers, analyses and pages."""

@@ -1,0 +1,85 @@
+"""The tables that span all kinds of kernel evidence, and the list of every kernel table."""
+
+from ascend_assets.model.kernel.evidence import EVIDENCE_KINDS
+from ascend_assets.model.kernel.simulation import STALL_CAUSES
+from ascend_assets.model.message import SEVERITIES
+from ascend_assets.model.table import Column, Table
+from ascend_assets.model.tables import kernel_profiles as profiles
+from ascend_assets.model.tables.kernel_checks import CHECK_DIAGNOSTICS, CHECK_VERDICTS
+from ascend_assets.model.tables.kernel_columns import EVIDENCE, SOURCE
+from ascend_assets.model.tables.kernel_printf import PRINTF_RECORDS
+
+KERNEL_EVIDENCE = Table(
+    "kernel_evidence",
+    (
+        Column("evidence", "text", required=True),
+        Column("kind", "text", required=True, choices=EVIDENCE_KINDS),
+        Column("kernel", "text"),
+        Column("state", "text", required=True, choices=("read", "partly_read", "unreadable")),
+        Column("files", "int", required=True, low=1),
+        Column("modified_at", "time"),
+    ),
+    unique=("evidence",),
+)
+
+KERNEL_HEALTH = Table(
+    "kernel_health",
+    (
+        EVIDENCE,
+        Column("check", "text", required=True),
+        Column("severity", "text", required=True, choices=SEVERITIES),
+        Column("message", "text", required=True),
+    ),
+)
+
+KERNEL_COVERAGE = Table(
+    "kernel_coverage",
+    (
+        EVIDENCE,
+        Column("analysis", "text", required=True),
+        Column(
+            "status",
+            "text",
+            required=True,
+            choices=("done", "approximate", "not_applicable", "unavailable"),
+        ),
+        Column("reason", "text"),
+    ),
+    unique=("evidence", "analysis"),
+)
+
+KERNEL_FINDINGS = Table(
+    "kernel_findings",
+    (
+        EVIDENCE,
+        Column("kind", "text", required=True),
+        Column("cause", "text", choices=STALL_CAUSES, sources=("sim_stalls.cause",)),
+        Column("place", "text", required=True),
+        Column("observation", "text", required=True),
+        Column("advice", "text", required=True),
+        Column("cycles", "int", low=0, sources=("sim_stalls.cycles", "sim_contention.cycles")),
+        Column("pc", "text"),
+        *SOURCE,
+    ),
+)
+
+KERNEL_TABLES = (
+    KERNEL_EVIDENCE,
+    KERNEL_HEALTH,
+    profiles.SIM_VECTOR,
+    profiles.SIM_TRANSFERS,
+    profiles.SIM_SUB_CORES,
+    profiles.SIM_PIPES,
+    profiles.SIM_STALLS,
+    profiles.SIM_SCALAR,
+    profiles.SIM_CONTENTION,
+    profiles.SIM_LINES,
+    profiles.SIM_TIMELINE,
+    profiles.ONBOARD_BLOCKS,
+    profiles.ONBOARD_PIPES,
+    CHECK_DIAGNOSTICS,
+    CHECK_VERDICTS,
+    PRINTF_RECORDS,
+    KERNEL_COVERAGE,
+    KERNEL_FINDINGS,
+)

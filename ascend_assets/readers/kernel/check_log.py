@@ -1,0 +1,78 @@
+"""Tells which checker wrote a log, and reads it with the record that may lie beside it."""
+
+import hashlib
+import re
+import shlex
+from pathlib import Path
+
+from pydantic import TypeAdapter, ValidationError
+
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.kernel.checks import RECORD_SUFFIX, CheckLog, Program, Report, RunRecord
+from ascend_assets.readers.kernel.log_lines import log_lines
+from ascend_assets.readers.kernel.npu_check import parse_npu_check
+from ascend_assets.readers.kernel.npuchk import parse_npuchk
+from ascend_assets.readers.kernel.sanitizer import parse_sanitizer
+from ascend_assets.readers.tables.json_file import read_json
+
+NPUCHK_SUFFIX = "_npuchk.log"
+_SIGNS: dict[Program, re.Pattern[str]] = {
+    "npu-check": re.compile(
+        r"={9} (?:FATAL|ERROR|WARNING|INFO):|={9} ERROR SUMMARY: |= npu_check summary ="
+        r"|npu_check: (?:result|report|handshake|tool|application|DIAGNOSTIC)|\[CLI\] outcome="
+    ),
+    "mssanitizer": re.compile(r"={6}(?<!={7}) (?:ERROR|WARNING): |\[mssanitizer\] "),
+    "npuchk": re.compile(r"\[Executor\] \[STAT\] codes|\] \[RECV_INST\] "),
+}
+# A GPU checker ends its reports with the same summary line.
+_OTHER_VENDOR = re.compile(r"={9} (?:COMPUTE-SANITIZER|CUDA-MEMCHECK)")
+
+
+def program_in(text: str) -> Program | None:
+    """The checker that wrote some of `text`."""
+    if _OTHER_VENDOR.search(text):
+        return None
+    return next((program for program, sign in _SIGNS.items() if sign.search(text)), None)
+
+
+def record_path(log: Path) -> Path:
+    return log.with_name(log.name + RECORD_SUFFIX)
+
+
+def read_check_log(path: Path, name: str) -> CheckLog:
+    report = _parse(path)
+    with path.open("rb") as file:
+        sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    if not record_path(path).is_file():
+        return CheckLog(name, report, sha256)
+    try:
+        return CheckLog(name, report, sha256, _read_record(record_path(path), name + RECORD_SUFFIX))
+    except InputError as error:
+        return CheckLog(name, report, sha256, record_error=error.message)
+
+
+def _parse(path: Path) -> Report:
+    programs = (program_in(line) for _, line in log_lines(path) if "=" in line or "[" in line)
+    program = "npuchk" if path.name.endswith(NPUCHK_SUFFIX) else next(filter(None, programs), None)
+    if program == "npuchk":
+        return parse_npuchk(log_lines(path), path.name)
+    if program == "mssanitizer":
+        return parse_sanitizer(log_lines(path))
+    return parse_npu_check(log_lines(path))
+
+
+def _read_record(path: Path, name: str) -> RunRecord:
+    fields = read_json(path, name)
+    try:
+        if isinstance(fields, dict):
+            # People write these by hand too.
+            fields.setdefault("exit_status", fields.get("exit_code"))
+            if isinstance(fields.get("command"), str):
+                fields["command"] = shlex.split(fields["command"])
+        return TypeAdapter(RunRecord).validate_python(fields)
+    except ValidationError as error:
+        first = error.errors()[0]
+        cause = " ".join([*map(str, first["loc"]), first["msg"]])
+        raise InputError("kernel.error.run_record", file=name, cause=cause) from None
+    except ValueError as error:
+        raise InputError("kernel.error.run_record", file=name, cause=str(error)) from None

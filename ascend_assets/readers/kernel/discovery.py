@@ -1,0 +1,174 @@
+"""Finds kernel evidence, by names wherever they tell, and cheaply enough for the sensor."""
+
+import hashlib
+import os
+import re
+import stat
+from collections import Counter, defaultdict, deque
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ascend_assets.model.kernel.checks import RECORD_SUFFIX
+from ascend_assets.model.kernel.evidence import Evidence, EvidenceKind, Note, relative_name
+from ascend_assets.model.limits import check_limit
+from ascend_assets.readers.kernel import file_names as names
+from ascend_assets.readers.kernel.check_log import NPUCHK_SUFFIX
+from ascend_assets.readers.kernel.isolation import sparing_the_rest
+from ascend_assets.readers.kernel.sniffing import File, sniff
+
+# Profiler captures, of which a root may hold tens of thousands, and hidden folders.
+_PRUNED = re.compile(r".*_ascend_(?:pt|ms)|PROF_.*|ASCEND_PROFILER_OUTPUT|\..*|__MACOSX")
+_SIMULATOR_FILES = (names.INSTRUCTION_LOG, names.INSTRUCTION_TABLE, names.LINE_TABLE)
+_SIMULATOR_FOLDERS = ("dump", "simulator")
+_WORTH_A_GLANCE = (".log", ".txt", ".out", ".bin", names.TRACE)
+
+
+@dataclass
+class Discovery:
+    evidence: list[Evidence] = field(default_factory=list)
+    notes: list[Note] = field(default_factory=list)
+    """The files and folders that could not be looked at."""
+
+
+def find_evidence(path: Path, skip: Path | None = None) -> Discovery:
+    """All kernel evidence under a folder, except below `skip`; or the evidence of one file."""
+    path = Path(os.path.normpath(path.absolute()))
+    walk = _Walk(path if path.is_dir() else path.parent)
+    if path.is_dir():
+        walk.run(skip)
+    else:
+        walk.visit_file(path)
+    found = [_evidence(*key, files, walk.root) for key, files in walk.groups.items()]
+    found.sort(key=lambda evidence: (names.natural_order(evidence.name), evidence.kind))
+    return Discovery(_named_apart(found), walk.notes)
+
+
+def file_evidence(path: Path, kind: EvidenceKind) -> Evidence:
+    """One file that the user says is of this kind. Its reader will say if it is not."""
+    status = path.stat()
+    return _evidence(kind, path, [File(str(path), status.st_size, status.st_mtime_ns)], path.parent)
+
+
+@dataclass
+class _Walk:
+    root: Path
+    groups: dict[tuple[EvidenceKind, Path], list[File]] = field(
+        default_factory=lambda: defaultdict(list)
+    )
+    notes: list[Note] = field(default_factory=list)
+
+    def run(self, skip: Path | None) -> None:
+        """Real folders come before links, so that a folder reached both ways has its real name."""
+        pending, seen = deque([self.root]), {skip.resolve()} if skip else set()
+        while pending:
+            folder = pending.pop()
+            with sparing_the_rest(relative_name(folder, self.root), self.notes):
+                if (real := folder.resolve()) in seen:
+                    continue
+                seen.add(real)
+                check_limit(
+                    "directory_depth", len(folder.parts) - len(self.root.parts), str(folder)
+                )
+                with os.scandir(folder) as listing:
+                    entries = [entry for entry in listing if not _PRUNED.fullmatch(entry.name)]
+                folders = [entry for entry in entries if entry.is_dir()]
+                self._visit(folder, {e.name for e in entries} - {e.name for e in folders})
+                for entry in folders:
+                    if not entry.is_symlink():
+                        pending.append(Path(entry.path))
+                    elif not real.is_relative_to(Path(entry.path).resolve()):
+                        pending.appendleft(Path(entry.path))
+
+    def visit_file(self, path: Path) -> None:
+        """A file that is named is read whatever it is called, with the files that complete it."""
+        with sparing_the_rest(path.name, self.notes):
+            siblings = {sibling.name for sibling in path.parent.iterdir()}
+            log = names.INSTRUCTION_LOG.fullmatch(path.name)
+            if log:
+                own = (f"{log['sub_core']}.", f"{log['sub_core']}_")
+                self._visit(path.parent, {name for name in siblings if name.startswith(own)})
+            elif names.ONBOARD_TABLE.fullmatch(path.name):
+                self._visit(path.parent, set(filter(names.ONBOARD_TABLE.fullmatch, siblings)))
+            else:
+                self._add(path.parent, path.name, siblings, glance=True)
+
+    def _visit(self, folder: Path, files: set[str]) -> None:
+        simulated = any(map(names.INSTRUCTION_LOG.fullmatch, files))
+        for name in files:
+            if simulated and (names.QUEUE_LOG.fullmatch(name) or name == names.OBJECT_DUMP):
+                self._keep("simulator", self._capture_around(folder), folder / name)
+            else:
+                glance = name.endswith(_WORTH_A_GLANCE) or folder.name == "printf"
+                self._add(folder, name, files, glance=glance)
+
+    def _add(self, folder: Path, name: str, siblings: set[str], *, glance: bool) -> None:
+        kind = _kind_by_name(folder, name, siblings)
+        if kind is None and glance:
+            with sparing_the_rest(relative_name(folder / name, self.root), self.notes):
+                file = _status(folder / name)
+                kind = file and sniff(file)
+        if kind == "simulator":
+            self._keep(kind, self._capture_around(folder), folder / name)
+        elif kind == "check" and not name.endswith(NPUCHK_SUFFIX):
+            for member in {name, name + RECORD_SUFFIX} & siblings:
+                self._keep(kind, folder / name, folder / member)
+        elif kind:
+            self._keep(kind, folder, folder / name)
+
+    def _keep(self, kind: EvidenceKind, place: Path, path: Path) -> None:
+        with sparing_the_rest(relative_name(path, self.root), self.notes):
+            if file := _status(path):
+                self.groups[kind, place].append(file)
+
+    def _capture_around(self, folder: Path) -> Path:
+        """The folder that holds `dump/` and `simulator/<sub-core>/`."""
+        if folder != self.root and names.SUB_CORE_FOLDER.fullmatch(folder.name):
+            folder = folder.parent
+        return (
+            folder.parent if folder != self.root and folder.name in _SIMULATOR_FOLDERS else folder
+        )
+
+
+def _kind_by_name(folder: Path, name: str, siblings: set[str]) -> EvidenceKind | None:
+    in_simulator = folder.name == "simulator" or names.SUB_CORE_FOLDER.fullmatch(folder.name)
+    if any(pattern.fullmatch(name) for pattern in _SIMULATOR_FILES):
+        return "simulator"
+    if name == names.TRACE and in_simulator:
+        return "simulator"
+    if names.ONBOARD_TABLE.fullmatch(name) or (name == names.VISUALIZE_DATA and not in_simulator):
+        return "onboard"
+    if names.PRINTF_DUMP.fullmatch(name):
+        return "printf"
+    # A run that was killed may leave nothing but the application's output, and its record.
+    recorded = name.endswith(".log") and name + RECORD_SUFFIX in siblings
+    return "check" if name.endswith(NPUCHK_SUFFIX) or recorded else None
+
+
+def _status(path: Path) -> File | None:
+    """None for a pipe or a device, which would block whoever opens it."""
+    status = path.stat()
+    regular = stat.S_ISREG(status.st_mode)
+    return File(str(path), status.st_size, status.st_mtime_ns) if regular else None
+
+
+def _evidence(kind: EvidenceKind, place: Path, files: list[File], root: Path) -> Evidence:
+    files.sort(key=lambda file: names.natural_order(file.path))
+    state = [(os.path.relpath(file.path, place), file.size, file.modified_ns) for file in files]
+    return Evidence(
+        name=relative_name(place, root),
+        kind=kind,
+        path=place,
+        root=root,
+        files=tuple(Path(file.path) for file in files),
+        fingerprint=hashlib.sha256(ascii(state).encode()).hexdigest()[:16],
+        modified=max(file.modified_ns for file in files) / 1e9,
+    )
+
+
+def _named_apart(found: list[Evidence]) -> list[Evidence]:
+    """One folder may hold several kinds, and each piece needs a name of its own."""
+    counts = Counter(evidence.name for evidence in found)
+    return [
+        replace(one, name=f"{one.name} ({one.kind})") if counts[one.name] > 1 else one
+        for one in found
+    ]

@@ -1,0 +1,20 @@
+"""One bad file spares the rest."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.kernel.evidence import Note
+from ascend_assets.model.message import Message
+
+
+@contextmanager
+def sparing_the_rest(file: str, notes: list[Note]) -> Iterator[None]:
+    """Turn a failure to read `file` into a note, and go on."""
+    try:
+        yield
+    except InputError as error:
+        notes.append(Note("error", error.message))
+    except OSError as error:
+        values = {"file": file, "cause": error.strerror or str(error)}
+        notes.append(Note("error", Message("error.cannot_read", dict(values))))

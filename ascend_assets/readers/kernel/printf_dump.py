@@ -1,0 +1,160 @@
+"""Reads a printf dump file. A cut or damaged one keeps its earlier records and names the offset."""
+
+import re
+import struct
+from collections import Counter
+from dataclasses import dataclass, field
+
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.kernel.evidence import Note, note
+from ascend_assets.model.kernel.printf import Dump, Layout, Printed, Record, Tensor
+from ascend_assets.model.message import Severity, Value
+from ascend_assets.readers.kernel.printf_message import DamagedRecordError
+from ascend_assets.readers.kernel.printf_records import DECODED_TYPES, CoreDecoder
+
+FIFO_MAGIC = struct.pack("<H", 0xAE86)
+WORKSPACE_MAGIC = struct.pack("<I", 0x5AA5BCCD)
+MAGIC_OFFSET = 16
+
+_FIFO_HEADER = struct.Struct("<4xI10xH36x")
+_BLOCK_HEADER = struct.Struct("<4I4xI8x")
+_RECORD_HEADER = struct.Struct("<2I")
+_FIFO_CORE_TYPES = {0: "aic", 1: "aiv", 2: "simt"}
+_OVERFLOWED = 7
+_NOT_ZERO = re.compile(rb"[^\0]")
+_FORMAT_SHOWN = 200
+
+
+def decode_dump(data: bytes, file: str) -> Dump:
+    """The records in `data`, which is the content of `file`."""
+    reading = _Reading(data, file)
+    layout: Layout | None = None
+    if data.startswith(FIFO_MAGIC, MAGIC_OFFSET):
+        layout = "fifo"
+        reading.read_fifo()
+    elif has_workspace_block(data):
+        layout = "workspace"
+        reading.read_workspace()
+    elif len(data) < _BLOCK_HEADER.size:
+        reading.remark("dump_cut", "error", offset=0)
+    elif WORKSPACE_MAGIC in data:
+        raise InputError("kernel.error.dump_container", file=file)
+    else:
+        raise InputError("kernel.error.not_a_dump", file=file)
+    return Dump(file, layout, tuple(reading.records), reading.notes())
+
+
+def has_workspace_block(data: bytes) -> bool:
+    """Blocks are equally long, so a first used block starts at a multiple of its own size."""
+    start = _next_block(data, 0)
+    if start is None:
+        return False
+    size = int.from_bytes(data[start : start + 4], "little")
+    return start == 0 or (size >= _BLOCK_HEADER.size and start % size == 0)
+
+
+def _next_block(data: bytes, start: int) -> int | None:
+    found = data.find(WORKSPACE_MAGIC, start + MAGIC_OFFSET)
+    return None if found < 0 else found - MAGIC_OFFSET
+
+
+@dataclass
+class _Reading:
+    data: bytes
+    file: str
+    records: list[Record] = field(default_factory=list)
+    _first: dict[tuple[str, Severity], dict[str, Value]] = field(default_factory=dict)
+    _counts: Counter[str] = field(default_factory=Counter)
+    _overflowed: list[int] = field(default_factory=list)
+
+    def remark(self, check: str, severity: Severity, **values: Value) -> None:
+        """Keep the first remark of each kind, and count them."""
+        self._first.setdefault((check, severity), values)
+        self._counts[check] += 1
+
+    def notes(self) -> tuple[Note, ...]:
+        return tuple(
+            note(check, severity, file=self.file, count=self._counts[check], **values)
+            for (check, severity), values in self._first.items()
+        )
+
+    def read_fifo(self) -> None:
+        if len(self.data) < _FIFO_HEADER.size:
+            self.remark("dump_cut", "error", offset=0)
+            return
+        core, kind = _FIFO_HEADER.unpack_from(self.data)
+        decoder = CoreDecoder("fifo", core, _FIFO_CORE_TYPES.get(kind))
+        self._read_records(decoder, _FIFO_HEADER.size, len(self.data))
+
+    def read_workspace(self) -> None:
+        position = 0
+        while (start := _next_block(self.data, position)) is not None:
+            self._skip(position, start)
+            position = self._read_block(start)
+        self._skip(position, len(self.data))
+        if self._overflowed:
+            self.remark("dump_overflow", "error", cores=" ".join(map(str, self._overflowed)))
+
+    def _skip(self, start: int, end: int) -> None:
+        """Pass over blocks without the magic. An unused one is all zeros."""
+        if _NOT_ZERO.search(self.data, start, end):
+            self.remark("dump_skipped", "error", offset=start)
+
+    def _read_block(self, start: int) -> int:
+        """Read the block at `start`, and give the offset at which to look for the next."""
+        first = start + _BLOCK_HEADER.size
+        if first > len(self.data):
+            self.remark("dump_cut", "error", offset=start)
+            return len(self.data)
+        size, core, blocks, unused, flag = _BLOCK_HEADER.unpack_from(self.data, start)
+        if flag == _OVERFLOWED:
+            self._overflowed.append(core)
+        used_end = start + size - unused
+        if used_end < first:
+            self.remark("dump_damaged", "error", offset=start)
+            return first
+        stopped = self._read_records(CoreDecoder("workspace", core, None), first, used_end)
+        if start + size > len(self.data):
+            if stopped == used_end:
+                self.remark("dump_cut", "error", offset=len(self.data))
+            return _next_block(self.data, stopped) or len(self.data)
+        if len(self.data) % size == 0 and len(self.data) // size < blocks:
+            self.remark("dump_blocks_absent", "warning", held=len(self.data) // size, blocks=blocks)
+        return start + size
+
+    def _read_records(self, decoder: CoreDecoder, offset: int, end: int) -> int:
+        """Read the records from `offset` to `end`, and give the offset reached."""
+        available = min(end, len(self.data))
+        lost = "dump_cut" if available == len(self.data) else "dump_damaged"
+        while offset < end:
+            body = offset + _RECORD_HEADER.size
+            if body > available:
+                self.remark(lost, "error", offset=offset)
+                break
+            type_code, length = _RECORD_HEADER.unpack_from(self.data, offset)
+            if type_code == 0 or body + length > available:
+                self.remark(lost if type_code else "dump_damaged", "error", offset=offset)
+                break
+            if type_code in DECODED_TYPES:
+                self._read_record(decoder, type_code, self.data[body : body + length], offset)
+            else:
+                self.remark("record_type", "warning", offset=offset, type=hex(type_code))
+            offset = body + length
+        return offset
+
+    def _read_record(self, decoder: CoreDecoder, type_code: int, body: bytes, offset: int) -> None:
+        try:
+            record = decoder.decode(type_code, body, offset)
+        except DamagedRecordError:
+            self.remark("record_damaged", "error", offset=offset)
+            return
+        if record is None:
+            return
+        self.records.append(record)
+        match record.content:
+            case Printed(flaw=str(flaw), format=form):
+                self.remark(flaw, "warning", offset=offset, format=form[:_FORMAT_SHOWN])
+            case Tensor(raw=True, dtype=dtype):
+                self.remark("tensor_raw", "warning", offset=offset, dtype=dtype)
+            case Tensor() as tensor if tensor.missing:
+                self.remark("tensor_shape", "warning", offset=offset, label=tensor.label)

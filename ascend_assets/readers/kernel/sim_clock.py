@@ -1,0 +1,46 @@
+"""Finds the clock that turns a trace's microseconds back into cycles. No file states it."""
+
+from collections.abc import Iterator, Mapping
+
+import pyarrow as pa
+
+from ascend_assets.data import thresholds
+from ascend_assets.readers.kernel.sim_rows import role_of
+from ascend_assets.readers.kernel.sim_trace import Event
+
+_TOLERANCE = 0.01
+# Lengths are rounded to a nanosecond, which is under 1% of an instruction this long.
+_LONG_US = 0.05
+
+
+def clock_mhz(events: Mapping[str, list[Event]], tables: Mapping[str, pa.Table]) -> int | None:
+    """The first chip's clock that an estimate comes near to."""
+    clocks: list[int] = thresholds("kernel")["clock"]["known_mhz"]
+    for name, own in events.items():
+        for estimate in _estimates(own, tables.get(name)):
+            for clock in clocks:
+                if abs(estimate - clock) < clock * _TOLERANCE:
+                    return clock
+    return None
+
+
+def _estimates(events: list[Event], table: pa.Table | None) -> Iterator[float]:
+    if table is not None:
+        yield from _against_table(events, table)
+    # A `SET_FLAG` is drawn one cycle long, and some releases do not round that. Where it is the
+    # difference of two 32-bit times, it is exact only if all of them are alike.
+    lengths = {event.length_us for event in events if event.name == "SET_FLAG"}
+    if len(lengths) == 1 and (length := lengths.pop()):
+        yield 1 / length
+
+
+def _against_table(events: list[Event], table: pa.Table) -> Iterator[float]:
+    """The table has in cycles what the trace has in microseconds."""
+    rows = {row["pc"]: row for row in table.select(["pc", "calls", "cycles"]).to_pylist()}
+    lengths: dict[int, list[float]] = {}
+    for event in events:
+        if event.length_us > _LONG_US and role_of(event.pipe, event.name) == "work":
+            lengths.setdefault(event.pc, []).append(event.length_us)
+    whole = [pc for pc, own in lengths.items() if pc in rows and rows[pc]["calls"] == len(own)]
+    if whole:
+        yield sum(rows[pc]["cycles"] for pc in whole) / sum(sum(lengths[pc]) for pc in whole)

@@ -1,0 +1,202 @@
+"""Reads a simulator capture from the best files that each sub-core has: dumps, trace or table."""
+
+import re
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+from ascend_assets.data import thresholds
+from ascend_assets.model.kernel.evidence import Evidence, Note, note
+from ascend_assets.model.kernel.reading import Reading
+from ascend_assets.model.kernel.simulation import ROLES, Simulation, SubCore
+from ascend_assets.model.kernel.source import Location
+from ascend_assets.readers.kernel.file_names import natural_order
+from ascend_assets.readers.kernel.isolation import sparing_the_rest
+from ascend_assets.readers.kernel.sim_clock import clock_mhz
+from ascend_assets.readers.kernel.sim_dump import read_dumps
+from ascend_assets.readers.kernel.sim_dump_lines import chunks
+from ascend_assets.readers.kernel.sim_files import SimulatorFiles, simulated_kernel, sort_files
+from ascend_assets.readers.kernel.sim_moves import decode_moves
+from ascend_assets.readers.kernel.sim_rows import ROWS, role_of
+from ascend_assets.readers.kernel.sim_tables import (
+    LINE_COLUMNS,
+    read_instruction_table,
+    read_line_table,
+)
+from ascend_assets.readers.kernel.sim_trace import Event, Trace, read_trace, trace_rows
+from ascend_assets.readers.kernel.sim_vectors import decode_vectors
+
+_HAS_SOURCE = re.compile(rb'"code": ?"[^"]')
+_BARRIER_ALL = r'PIPE: ?ALL|"target_pipe": ?"ALL"'
+
+
+def read_simulator(evidence: Evidence) -> Reading:
+    notes: list[Note] = []
+    capture = _Capture(evidence, sort_files(evidence, notes), notes)
+    capture.read_dumps()
+    capture.read_folders()
+    capture.find_locations()
+    lines = capture.read_lines()
+    kernel = None
+    with sparing_the_rest(evidence.name, notes):
+        kernel = simulated_kernel(evidence)
+    if not any(map(len, capture.rows.values())) and lines.empty:
+        notes.append(note("no_instructions", "error", file=evidence.name))
+        return Reading(evidence, (), tuple(notes), kernel)
+    return Reading(evidence, (_simulation(capture, lines),), tuple(notes), kernel)
+
+
+@dataclass
+class _Capture:
+    evidence: Evidence
+    files: SimulatorFiles
+    notes: list[Note]
+    sub_cores: dict[str, SubCore] = field(default_factory=dict)
+    rows: dict[str, pa.Table] = field(default_factory=dict)
+    tables: dict[str, pa.Table] = field(default_factory=dict)
+    locations: dict[int, Location | None] = field(default_factory=dict)
+    _traces_read: set[Path] = field(default_factory=set)
+
+    def read_dumps(self) -> None:
+        files = self.files
+        for name in sorted({*files.start_logs, *files.end_logs}, key=natural_order):
+            logs = files.start_logs[name], files.end_logs[name]
+            file = self.evidence.name_of([*logs[0], *logs[1]][0])
+            with sparing_the_rest(file, self.notes):
+                paired = read_dumps(*logs, files.queue_logs[name])
+                for path, count in paired.malformed_lines.items():
+                    self._note("malformed_lines", path, count=count)
+                if not len(paired.rows) and paired.unpaired_lines:
+                    self.notes.append(note("log_alone", "error", file=file))
+                elif len(paired.rows) or not paired.malformed_lines:
+                    self._keep(SubCore(name, "dumps", paired.unpaired_lines), paired.rows)
+
+    def read_folders(self) -> None:
+        """Read the sub-cores that have no dumps from `simulator/`."""
+        files = self.files
+        dumped = {name for name, rows in self.rows.items() if len(rows)}
+        in_folders = {*files.instruction_tables, *files.traces}
+        # Dumps bear physical numbers and folders logical ones. Unless they agree, the two
+        # cannot be mixed without counting a sub-core twice.
+        if not dumped <= in_folders:
+            return
+        for name, path in files.instruction_tables.items():
+            if name not in dumped:
+                with sparing_the_rest(file := self.evidence.name_of(path), self.notes):
+                    self.tables[name] = read_instruction_table(path, file, self.notes)
+        events: dict[str, list[Event]] = {}
+        for name, path in files.traces.items():
+            wanted = name not in dumped if path.parent.name == name else self._lacks(dumped, events)
+            if wanted and (trace := self._trace(path, name)):
+                whole = {
+                    sub_core: own
+                    for sub_core, own in trace.events.items()
+                    if sub_core not in dumped and not (trace.cut and sub_core in self.tables)
+                }
+                events = whole | events
+        self._keep_traced(events)
+        for name, table in self.tables.items():
+            if name not in events and len(table):
+                self._keep(SubCore(name, "table"), table)
+
+    def find_locations(self) -> None:
+        """Only traces tie a PC to the source, and only of a `-g` build. Read as few as will do."""
+        unread = [item for item in self.files.traces.items() if item[1] not in self._traces_read]
+        for name, path in unread:
+            rows = [self.rows[name]] if name in self.rows else self.rows.values()
+            pcs = {pc for own in rows for pc in own["pc"].unique().to_pylist()}
+            with sparing_the_rest(self.evidence.name_of(path), self.notes):
+                if pcs - self.locations.keys() and any(map(_HAS_SOURCE.search, chunks(path))):
+                    self._trace(path, name)
+                    self.locations = dict.fromkeys(pcs) | self.locations
+
+    def read_lines(self) -> pd.DataFrame:
+        tables = []
+        for path in self.files.line_tables.values():
+            with sparing_the_rest(file := self.evidence.name_of(path), self.notes):
+                tables.append(read_line_table(path, file, self.notes))
+        filled = [table for table in tables if len(table)]
+        return pd.concat(filled) if filled else pd.DataFrame(columns=LINE_COLUMNS)
+
+    def _lacks(self, dumped: set[str], events: dict[str, list[Event]]) -> bool:
+        """Whether the merged trace, which is as large as all others, has anything to add."""
+        return bool(self.tables.keys() - events.keys()) or not (dumped or events)
+
+    def _trace(self, path: Path, sub_core: str) -> Trace | None:
+        self._traces_read.add(path)
+        with sparing_the_rest(file := self.evidence.name_of(path), self.notes):
+            trace = read_trace(path, file, sub_core)
+            if trace.cut:
+                self._note("trace_cut", path, count=sum(map(len, trace.events.values())))
+            if trace.skipped:
+                self._note("incomplete_events", path, count=trace.skipped)
+            self.locations = trace.locations | self.locations
+            return trace
+        return None
+
+    def _keep_traced(self, events: dict[str, list[Event]]) -> None:
+        clock = clock_mhz(events, self.tables)
+        if events and clock is None:
+            clock = thresholds("kernel")["clock"]["default_mhz"]
+            self.notes.append(note("clock_assumed", "warning", file=self.evidence.name, mhz=clock))
+        for name, own in events.items():
+            self._keep(SubCore(name, "trace"), trace_rows(own, clock or 0))
+
+    def _keep(self, sub_core: SubCore, rows: pa.Table) -> None:
+        self.sub_cores[sub_core.name], self.rows[sub_core.name] = sub_core, rows
+
+    def _note(self, check: str, path: Path, count: int) -> None:
+        self.notes.append(note(check, "error", file=self.evidence.name_of(path), count=count))
+
+
+def _simulation(capture: _Capture, lines: pd.DataFrame) -> Simulation:
+    names = sorted(capture.rows, key=natural_order)
+    executions = _frame({name: capture.rows[name] for name in names})
+    # A trace rounds each length to a nanosecond, which doubles a one-cycle instruction.
+    exact = {name: table for name, table in capture.tables.items() if len(table)}
+    scalars = _scalars(executions[~executions["sub_core"].isin(exact)] if exact else executions)
+    if exact:
+        scalars = pd.concat([scalars, _scalars(_frame(exact))])
+    instructions, pipes = (executions[column].cat.categories for column in ("name", "pipe"))
+    ascend_950 = any(name.startswith(("RV_", "SIMT_", "RVEC")) for name in (*instructions, *pipes))
+    return Simulation(
+        sub_cores=tuple(capture.sub_cores[name] for name in names),
+        executions=executions.drop(columns=["detail", "encoding"]),
+        scalars=scalars,
+        moves=decode_moves(executions, sized=not ascend_950),
+        vectors=decode_vectors(executions.iloc[:0] if ascend_950 else executions),
+        lines=lines,
+        locations={pc: place for pc, place in capture.locations.items() if place},
+        ascend_950=ascend_950,
+        scalars_rounded=any(
+            one.origin == "trace" and name not in exact for name, one in capture.sub_cores.items()
+        ),
+    )
+
+
+def _scalars(rows: pd.DataFrame) -> pd.DataFrame:
+    works = (rows["pipe"] == "SCALAR") & (rows["role"] == "work")
+    totals = rows[works].groupby(["name", "pc"], observed=True)[["calls", "cycles"]].sum()
+    return totals.reset_index().astype({"name": "str"})
+
+
+def _frame(tables: dict[str, pa.Table]) -> pd.DataFrame:
+    """The rows of these sub-cores, each with its role."""
+    whole = pa.concat_tables([ROWS.empty_table(), *tables.values()])
+    frame: pd.DataFrame = whole.to_pandas(categories=["pipe", "name"], use_threads=False)
+    codes = np.repeat(np.arange(len(tables)), [len(table) for table in tables.values()])
+    frame["sub_core"] = pd.Categorical.from_codes(codes.astype(int), pd.Index(list(tables)))
+
+    pipes, names = frame["pipe"].cat, frame["name"].cat
+    pair, pairs = pd.factorize(pipes.codes.astype(int) * len(names.categories) + names.codes)
+    roles = [
+        ROLES.index(role_of(pipes.categories[pipe], names.categories[name]))
+        for pipe, name in (divmod(code, len(names.categories)) for code in pairs)
+    ]
+    frame["role"] = pd.Categorical.from_codes(np.array(roles, int)[pair], pd.Index(ROLES))
+    barriers = frame.loc[frame["name"] == "BAR", "detail"]
+    frame.loc[barriers.index[barriers.str.contains(_BARRIER_ALL)], "role"] = "barrier_all"
+    return frame

@@ -1,0 +1,30 @@
+"""Reads one of `msprof op`'s small CSV files whole, as exported or as saved again."""
+
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+
+from ascend_assets.model.kernel.evidence import Note
+from ascend_assets.readers.tables.faults import Faults
+from ascend_assets.readers.tables.header import Layout
+from ascend_assets.readers.tables.table_file import open_table
+
+_LARGEST_NUMBER = 1e15
+
+
+def read_table(path: Path, name: str, layout: Layout, notes: list[Note]) -> pd.DataFrame:
+    """Every field of `layout`, empty where the file lacks it. Bad rows go to `notes`."""
+    faults, tables = Faults(name), []
+    for parse in open_table(path, name, [layout]).blocks:
+        block = parse()
+        faults.add(block.faults)
+        tables.append(block.cells)
+    frame: pd.DataFrame = pa.concat_tables(tables).to_pandas()
+    frame = frame.reindex(columns=list(layout.headers))
+    texts, numbers = list(layout.texts), frame[list(layout.numbers)]
+    notes += [Note(found.severity, found.message) for found in faults.problems()]
+    # None of these tables has a negative or an astronomic counter.
+    plausible = numbers.where((numbers >= 0) & (numbers < _LARGEST_NUMBER))
+    stripped = {field: frame[field].astype("str").str.strip() for field in texts}
+    return plausible.assign(**stripped)

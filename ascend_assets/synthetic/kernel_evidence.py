@@ -1,0 +1,134 @@
+"""Synthetic evidence of one small, badly tuned kernel, of every kind that the tools write."""
+
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+
+from ascend_assets.files import write_files
+from ascend_assets.synthetic import kernel_printf as dumps
+from ascend_assets.synthetic import kernel_simulator as sim
+
+SOURCE_FILE = "op_kernel/synthetic_kernel.cpp"
+_SOURCE = """\
+// Synthetic: this file was never compiled. It gives the reports some lines to quote.
+for (int32_t row = 0; row < rows; row++) {
+    DataCopy(xLocal, xGm[row * width], width);
+    DataCopy(gammaLocal, gammaGm, 32);
+    xLocal = inQueue.DeQue<half>();
+    Mul(squares, xLocal, xLocal, width);
+    Muls(scale, scale, epsilon, 32);
+    pipe_barrier(PIPE_ALL);
+    DataCopy(yGm[row * width], yLocal, width);
+}
+"""
+# The first core gets the remainder of the rows, and the last gets none.
+_ROWS = (24, 12, 12, 0)
+_ROW_CYCLES = 1500
+_FLOAT16 = 1
+
+
+def write_kernel_evidence(folder: Path, kernel_name: str) -> None:
+    """Write a simulation, on-board tables, a checker's log, printf dumps and the source."""
+    simulated = f"OPPROF_20260101120000_SYNTHETICSIMULAT/{kernel_name}/0"
+    measured = "OPPROF_20260101121000_SYNTHETICONBOARD"
+    sub_cores = {f"core{core}.veccore0": list(_program(rows)) for core, rows in enumerate(_ROWS)}
+    idle = {f"core{core}.cubecore0": list(_program(0)) for core in range(len(_ROWS))}
+    files = {
+        SOURCE_FILE: _SOURCE.encode(),
+        **{
+            f"{simulated}/dump/{name}": log
+            for name, log in sim.dump_files(sub_cores | idle).items()
+        },
+        f"{simulated}/simulator/core0.veccore0/trace.json": sim.trace_file(
+            sub_cores["core0.veccore0"]
+        ),
+        f"{measured}/OpBasicInfo.csv": _basic_info(kernel_name).encode(),
+        f"{measured}/PipeUtilization.csv": _pipe_utilization().encode(),
+        "npu-check.log": _check_log(kernel_name).encode(),
+    }
+    for core, rows in enumerate(_ROWS):
+        files[f"printf/20260101122000/asc_kernel_data_aiv_{core}.bin"] = _dump(core, rows)
+    write_files(folder, files)
+
+
+def _program(rows: int) -> Iterator[sim.Execution]:
+    now = 2000
+    yield sim.scalar(0, "ST_XD_XN_IMM", now, now + 180)
+    yield sim.scalar(1, "STP_XI_XJ_XN", now + 2, now + 140)
+    for _ in range(rows):
+        now += 200
+        for line, execution in _one_row(now):
+            yield sim.at_line(execution, f"/synthetic/{SOURCE_FILE}", line)
+        now += _ROW_CYCLES - 200
+    yield sim.end_of_kernel(40, now + 200)
+
+
+def _one_row(now: int) -> Iterator[tuple[int, sim.Execution]]:
+    """Each execution with its source line. Nothing overlaps, as there is no double buffer."""
+    yield 2, sim.scalar(10, "LD_XD_XN_IMM", now, now + 30)
+    yield 2, sim.scalar(11, "MUL", now + 30, now + 34)
+    yield 2, sim.scalar(12, "ADD_IMM", now + 34, now + 35)
+    yield 3, sim.move(13, "OUT->UB", 8192, now + 40, now + 520)
+    yield 4, sim.move(14, "OUT->UB", 64, now + 520, now + 700)
+    yield 5, sim.set_flag(15, "MTE2", now + 700)
+    yield 5, sim.wait(16, "VECTOR", "MTE2", now + 45, now + 701)
+    yield 6, sim.mask(17, 0, sim.ALL_LANES, now + 701)
+    yield 6, sim.mask(18, 1, sim.ALL_LANES, now + 702)
+    yield 6, sim.vector(19, "VMUL", 32, now + 705, now + 930)
+    yield 7, sim.mask(20, 0, 0xFFFFFFFF, now + 930)
+    yield 7, sim.mask(21, 1, 0, now + 931)
+    yield 7, sim.vector(22, "VMULS", 1, now + 935, now + 980)
+    yield 8, sim.barrier_all(23, now + 720, now + 990)
+    yield 9, sim.move(24, "UB->OUT", 8192, now + 995, now + 1400)
+    yield 3, sim.wait(25, "MTE2", "MTE3", now + 1000, now + 1402)
+
+
+def _basic_info(kernel_name: str) -> str:
+    return (
+        "Op Name,Op Type,Task Duration(us),Block Dim,Mix Block Dim,Device Id,Pid,Current Freq,"
+        f"Rated Freq,\n{kernel_name},vector,21.500000,{len(_ROWS)},NA,0,1,1800,1800,\n"
+    )
+
+
+def _pipe_utilization() -> str:
+    lines = [
+        "block_id,sub_block_id,aic_time(us),aiv_time(us),aiv_total_cycles,aiv_vec_ratio,"
+        "aiv_scalar_ratio,aiv_mte2_ratio,aiv_mte3_ratio,"
+    ]
+    for block, rows in enumerate(_ROWS):
+        cycles = 200 + rows * _ROW_CYCLES
+        busy = (270 * rows, 180 + 35 * rows, 660 * rows, 405 * rows)
+        ratios = ",".join(f"{part / cycles:.6f}" for part in busy)
+        lines.append(f"{block},vector0,NA,{cycles / sim.CLOCK_MHZ:.6f},{cycles},{ratios},")
+    return "\n".join([*lines, ""])
+
+
+def _check_log(kernel_name: str) -> str:
+    return f"""\
+synthetic application: done
+========= ERROR:[MEMCHECK] Invalid GM write of size 8192 bytes
+=========     at CopyOut+0x0 in {SOURCE_FILE}:9
+=========     by aicore (0) type (AIV) block (0) pipe (PIPE_MTE3)
+=========     Address 0x120000060000 is out of bounds
+=========  Device Frames:
+=========     #0 CopyOut in {SOURCE_FILE}:9:5
+=========     #1 {kernel_name} in {SOURCE_FILE}:2:1
+========= MEMCHECK SUMMARY: 1 errors, 0 warnings, 0 infos, 0 leaks
+========= ERROR SUMMARY: 1 errors
+=========     MEMCHECK: 1 errors
+===== npu_check summary =====
+tool=memcheck allocations=3 frees=3 device_operations=144 synchronizations=1 errors=1 warnings=0
+callbacks=151 malformed_callbacks=0 framework_errors=0 dropped_messages=0
+status=complete aclsan_unsubscribe=0 dropped_messages=0 \
+analysis_complete=true report_truncated=false
+"""
+
+
+def _dump(core: int, rows: int) -> bytes:
+    form = "[AIV Block %u/%u] synthetic: rows=%d epsilon=%f\n"
+    records = [dumps.printf(form, core, len(_ROWS), rows, 0.00001, block=core)]
+    if core == 0:
+        values = struct.pack("<8e", *(index / 4 for index in range(8)))
+        records.append(dumps.tensor(values, _FLOAT16, label=1, shape=(2, 4)))
+        records.append(dumps.timestamp(0x10001, 2000 + rows * _ROW_CYCLES, 0x10D000A0, 2000))
+    return dumps.fifo_dump(records, core)

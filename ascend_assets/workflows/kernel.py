@@ -1,0 +1,100 @@
+"""One-off analysis of the kernel evidence under a path, with no Dagster and no home."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ascend_assets.catalog.kernel import KERNEL_DOCUMENTS, KERNEL_OUTPUTS
+from ascend_assets.data import Language
+from ascend_assets.files import write_files
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.kernel.evidence import Note
+from ascend_assets.model.kernel.reading import Reading
+from ascend_assets.model.kernel.source import SourceText, no_source_text
+from ascend_assets.model.options import Options
+from ascend_assets.readers.kernel.discovery import find_evidence
+from ascend_assets.readers.kernel.reading import read_evidence
+from ascend_assets.readers.kernel.source_folder import SourceFolder
+from ascend_assets.report.csv_file import csv_bytes
+from ascend_assets.report.kernel.page import KERNEL_REPORT_FILE
+
+
+@dataclass(frozen=True)
+class KernelResult:
+    """The validated tables. `result["sim_stalls"]` is short for `result.tables["sim_stalls"]`."""
+
+    title: str
+    options: Options
+    tables: dict[str, pd.DataFrame]
+    notes: tuple[Note, ...] = ()
+    """The files and folders that the search could not look at."""
+
+    def __getitem__(self, name: str) -> pd.DataFrame:
+        return self.tables[name]
+
+    @property
+    def usable(self) -> bool:
+        """Whether any piece of evidence could be read."""
+        return bool((self["kernel_evidence"]["state"] != "unreadable").any())
+
+    def files(self) -> dict[str, bytes]:
+        """Every file by its name: the CSVs and the report."""
+        known = {"title": self.title, "links": {}, "options": self.options, **self.tables}
+        _, documents = KERNEL_DOCUMENTS.compute(known)
+        return {f"{name}.csv": csv_bytes(table) for name, table in self.tables.items()} | documents
+
+    def write(self, folder: str | PathLike[str]) -> Path:
+        """Write all of `files()` into `folder`, or nothing; give the page to open."""
+        write_files(Path(folder), self.files())
+        return Path(folder, KERNEL_REPORT_FILE)
+
+
+def analyze_kernel(
+    path: str | PathLike[str],
+    *,
+    source: str | PathLike[str] | None = None,
+    lang: Language = "en",
+    on_progress: Callable[[float], None] | None = None,
+) -> KernelResult:
+    """Analyse all kernel evidence under `path`, quoting lines from the folder `source`.
+
+    Nothing is written. Raises `InputError` if `path` holds no evidence. A file that cannot be
+    read is not an exception: see `KernelResult.usable` and the `kernel_health` table.
+    """
+    path, options = Path(path), Options(lang=lang)
+    if not path.exists():
+        raise InputError("error.no_such_path", path=str(path))
+    source_text = source_folder(source)
+    found = find_evidence(path)
+    if not found.evidence:
+        for unseen in found.notes[:1]:
+            raise InputError(unseen.message.key, **unseen.message.values)
+        raise InputError("kernel.error.no_evidence", path=str(path))
+    readings = []
+    for evidence in found.evidence:
+        readings.append(read_evidence(evidence))
+        if on_progress:
+            on_progress(len(readings) / len(found.evidence))
+    tables = kernel_tables(readings, options, source_text)
+    return KernelResult(path.resolve().name, options, tables, tuple(found.notes))
+
+
+def source_folder(source: str | PathLike[str] | None) -> SourceText:
+    if source is None:
+        return no_source_text
+    if not Path(source).is_dir():
+        raise InputError("kernel.error.not_a_folder", path=str(source))
+    return SourceFolder(Path(source))
+
+
+def kernel_tables(
+    readings: Sequence[Reading], options: Options, source_text: SourceText
+) -> dict[str, pd.DataFrame]:
+    known: dict[str, Any] = {"readings": readings, "options": options, "source_text": source_text}
+    for output in KERNEL_OUTPUTS:
+        known[output.name] = output.compute(known)
+    return {output.name: known[output.name] for output in KERNEL_OUTPUTS}

@@ -1,0 +1,105 @@
+"""The two files of a home that people edit: `config.toml` and `roots.txt`."""
+
+import contextlib
+import difflib
+import os
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from pydantic import ValidationError
+from pydantic_settings import SettingsError
+
+from ascend_assets.data import resource, resource_text
+from ascend_assets.files import write_file
+from ascend_assets.model.errors import AscendAssetsError, InputError, UsageError, WriteError
+from ascend_assets.model.settings import ENV_PREFIX, Settings
+
+CONFIG_FILE = "config.toml"
+ROOTS_FILE = "roots.txt"
+
+_ROOTS_HEADING = b"# Roots given to `up` or `backfill`. Delete a line to stop watching that one."
+
+
+def load_settings(home: Path) -> Settings:
+    """The defaults, overridden by `config.toml`, overridden by the environment."""
+    file = home / CONFIG_FILE
+    written = _read_toml(file)
+    for key in written.keys() - Settings.model_fields.keys():
+        raise _unknown(file, key)
+    try:
+        return Settings(**_merged(resource("settings"), written))
+    except ValidationError as error:
+        raise _explained(file, error) from None
+    except SettingsError as error:
+        raise UsageError("settings.bad_environment", cause=str(error)) from None
+
+
+def write_default_config(home: Path) -> None:
+    """Every default is commented out, so that a later version's defaults apply."""
+    file = home / CONFIG_FILE
+    if not os.path.lexists(file):
+        commented = re.sub(r"^(?=\w)", "# ", resource_text("settings.toml"), flags=re.MULTILINE)
+        write_file(file, commented.encode())
+        with contextlib.suppress(OSError):  # Not every file system has modes.
+            file.chmod(0o600)  # It may come to hold passwords.
+
+
+def remembered_roots(home: Path) -> list[Path]:
+    lines = (line.rstrip(b"\r") for line in _read(home / ROOTS_FILE).split(b"\n"))
+    return [Path(os.fsdecode(line)) for line in lines if line.strip() and line[:1] != b"#"]
+
+
+def write_remembered_roots(home: Path, roots: Sequence[Path]) -> None:
+    file = home / ROOTS_FILE
+    lines = [os.fsencode(root) for root in roots]
+    if any(b"\n" in line for line in lines):
+        raise WriteError("error.cannot_write", path=str(file), cause="a root's name has two lines")
+    write_file(file, b"\n".join([_ROOTS_HEADING, *lines, b""]))
+
+
+def _read(file: Path) -> bytes:
+    try:
+        return file.read_bytes()
+    except FileNotFoundError:
+        return b""
+    except OSError as error:
+        raise InputError("error.cannot_read", file=str(file), cause=str(error.strerror)) from None
+
+
+def _read_toml(file: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(_read(file).decode("utf-8-sig"))
+    except UnicodeDecodeError:
+        raise UsageError("settings.not_utf8", file=str(file)) from None
+    except tomllib.TOMLDecodeError as error:
+        raise UsageError("settings.not_toml", file=str(file), cause=str(error)) from None
+
+
+def _merged(defaults: Mapping[str, Any], written: Mapping[str, Any]) -> dict[str, Any]:
+    merged = {**defaults, **written}
+    for key, value in written.items():
+        if isinstance(value, dict) and isinstance(defaults.get(key), dict):
+            merged[key] = _merged(defaults[key], value)
+    return merged
+
+
+def _explained(file: Path, error: ValidationError) -> AscendAssetsError:
+    """The first mistake, without its value, which may be a password."""
+    first = error.errors()[0]
+    parts = [part for part in first["loc"] if isinstance(part, str)]
+    variables = (ENV_PREFIX + "__".join(parts[:depth]).upper() for depth in (len(parts), 1))
+    source = next((name for name in variables if os.environ.get(name)), file)
+    if first["type"] == "extra_forbidden":
+        return _unknown(source, ".".join(parts))
+    cause = first["msg"].removeprefix("Value error, ").replace("Input should", "it should")
+    return UsageError("settings.wrong", source=str(source), key=".".join(parts), cause=cause)
+
+
+def _unknown(source: Path | str, key: str) -> UsageError:
+    for similar in difflib.get_close_matches(key, Settings.model_fields, n=1):
+        if "." not in key:
+            return UsageError("settings.misspelt", source=str(source), key=key, similar=similar)
+    return UsageError("settings.unknown", source=str(source), key=key)

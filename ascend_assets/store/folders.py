@@ -1,0 +1,107 @@
+"""Where everything lies in the store, and which of its runs are complete."""
+
+import contextlib
+import os
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+from ascend_assets.files import PARTIAL_SUFFIX, write_file
+from ascend_assets.model.errors import InputError
+from ascend_assets.store.marker import Marker, read_marker
+
+FORMAT_VERSION = 1
+"""Raise it when an older program would misread the store. New tables and columns do not count."""
+
+_FORMAT_FILE = "FORMAT"
+# No write or unpacking takes this long, so what is older was left by a process that died.
+_LEFTOVER_SECONDS = 24 * 3600
+
+
+@dataclass(frozen=True)
+class StoredRun:
+    key: str
+    folder: Path
+    marker: Marker
+
+
+@dataclass(frozen=True)
+class Store:
+    path: Path
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Create the store, or check that this version can read it."""
+        file = path / _FORMAT_FILE
+        try:
+            found = int(file.read_text(encoding="ascii"))
+        except FileNotFoundError:
+            write_file(file, b"%d\n" % FORMAT_VERSION)
+            return cls(path)
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or "it holds no version number"
+            raise InputError("error.cannot_read", file=str(file), cause=cause) from None
+        if found > FORMAT_VERSION:
+            raise InputError("store.newer", path=str(path), found=found, known=FORMAT_VERSION)
+        return cls(path)
+
+    @property
+    def results(self) -> Path:
+        """Pages and tables, which link to each other by relative paths. Only this is served."""
+        return self.path / "results"
+
+    @property
+    def runs(self) -> Path:
+        return self.results / "runs"
+
+    @property
+    def registry_file(self) -> Path:
+        return self.path / "registry.sqlite"
+
+    @property
+    def scratch(self) -> Path:
+        return self.path / "scratch"
+
+    def run_folder(self, key: str) -> Path:
+        return self.runs / key
+
+    def digest_folder(self, key: str) -> Path:
+        return self.path / "digests" / key
+
+    def lock_file(self, name: str) -> Path:
+        return self.path / "locks" / f"{name}.lock"
+
+    def run_lock_file(self, key: str) -> Path:
+        return self.lock_file(f"runs/{key}")
+
+    def complete_runs(self) -> list[StoredRun]:
+        """By key. A run that is being refreshed is left out: its tables may be of two ages."""
+        folders = sorted(self.runs.iterdir()) if self.runs.is_dir() else []
+        markers = ((folder, read_marker(folder)) for folder in folders)
+        return [
+            StoredRun(folder.name, folder, marker)
+            for folder, marker in markers
+            if marker and marker.complete
+        ]
+
+    def remove_run(self, key: str) -> None:
+        for folder in (self.run_folder(key), self.digest_folder(key)):
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def sweep_run(self, key: str) -> None:
+        """Remove what a killed attempt left. Only for the holder of the run's lock."""
+        shutil.rmtree(self.scratch / key, ignore_errors=True)
+        for folder in (self.run_folder(key), self.digest_folder(key)):
+            for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
+                partial.unlink(missing_ok=True)
+
+    def sweep(self) -> None:
+        """Remove old leftovers that no run's lock covers."""
+        oldest = time.time() - _LEFTOVER_SECONDS
+        leftovers = [*self.scratch.glob("*"), *self.results.rglob(f".*{PARTIAL_SUFFIX}")]
+        for path in leftovers:
+            with contextlib.suppress(OSError):
+                if path.stat().st_mtime < oldest:
+                    (shutil.rmtree if path.is_dir() else os.unlink)(path)

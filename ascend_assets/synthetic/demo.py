@@ -7,10 +7,12 @@ from pathlib import Path
 
 from ascend_assets.data import LANGUAGES, Language, text
 from ascend_assets.model.errors import InputError, WriteError
-from ascend_assets.synthetic.run import RunSpec, Slowdown, Truth, write_run
+from ascend_assets.synthetic.kernel_evidence import write_kernel_evidence
+from ascend_assets.synthetic.run import RunSpec, Slowdown, Truth, backdate, write_run
 from ascend_assets.synthetic.transformer import UP_PROJECTION
 
-REGRESSION = Slowdown(2.2, "MatMulV3", UP_PROJECTION)
+REGRESSED_JOB, REGRESSED_TYPE = "synthetic-llm-pretrain", "MatMulV3"
+REGRESSION = Slowdown(2.2, REGRESSED_TYPE, UP_PROJECTION)
 SLOW_HOST, SLOW_DEVICE = "synthetic-node-2", 5
 
 _MARKER = ".ascend-assets-demo"
@@ -43,7 +45,7 @@ def _jobs() -> tuple[DemoJob, ...]:
     vision = replace(usual, hosts=("synthetic-node-4",), tokens=8192)
     reward = replace(usual, ranks=2, hosts=("synthetic-node-5",), layout="mindspore")
     return (
-        DemoJob("regression", "synthetic-llm-pretrain", (pretrain,) * 6 + (upgraded,) * 3),
+        DemoJob("regression", REGRESSED_JOB, (pretrain,) * 6 + (upgraded,) * 3),
         DemoJob("straggler", "synthetic-llm-finetune", (finetune,) * 3),
         DemoJob("pipeline", "synthetic-pipeline", (pipeline,) * 3),
         DemoJob("broken", "synthetic-rl-rollout", (rollout, rollout, broken)),
@@ -63,13 +65,17 @@ def write_demo(folder: Path, today: date | None = None) -> dict[str, list[Truth]
     last_night = (today or date.today()) - timedelta(days=1)
     try:
         _claim(folder)
-        return {
+        runs = {
             job.name: _write_job(folder / job.name, job, number, last_night)
             for number, job in enumerate(JOBS)
         }
+        evidence = folder / REGRESSED_JOB / "kernels" / REGRESSED_TYPE
+        write_kernel_evidence(evidence, REGRESSED_TYPE)
+        backdate(evidence, runs[REGRESSED_JOB][-1].paths[0].stat().st_mtime_ns)
     except OSError as error:
         path, cause = str(error.filename or folder), error.strerror or str(error)
         raise WriteError("error.cannot_write", path=path, cause=cause) from error
+    return runs
 
 
 def _claim(folder: Path) -> None:

@@ -40,6 +40,12 @@ def test_the_upgrade_costs_a_clear_share_of_the_step_in_one_shape(jobs):
     assert slower == [(REGRESSION.op_type, REGRESSION.input_shapes)]
 
 
+def test_the_regressed_operator_has_settled_kernel_evidence(jobs, folder):
+    table = next((folder / "synthetic-llm-pretrain" / "kernels").rglob("OpBasicInfo.csv"))
+    assert "\nMatMulV3," in table.read_text()
+    assert date.fromtimestamp(table.stat().st_mtime) < TODAY
+
+
 def test_the_healthy_job_is_steady(jobs):
     times = [step_us(run) for run in jobs["synthetic-vision"]]
     assert max(times) < 1.02 * min(times)

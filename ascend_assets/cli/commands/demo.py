@@ -28,12 +28,12 @@ def command(
       ascend-assets demo demo
       ascend-assets analyze demo/synthetic-llm-finetune
     """
-    from ascend_assets.synthetic.demo import JOBS, write_demo
+    from ascend_assets.synthetic.demo import JOBS, REGRESSED_JOB, write_demo
 
     runs = write_demo(folder)
     count = sum(map(len, runs.values()))
     width = max(map(len, runs))
-    newest = runs[JOBS[0].name][-1].folder
+    newest = runs[REGRESSED_JOB][-1].folder
     lines = [
         text("demo.written", lang, runs=count, jobs=len(runs), path=folder),
         *(f"  {job.name:{width}}  {job.describe(lang)}" for job in JOBS),

@@ -10,6 +10,7 @@ import pandas as pd
 
 from ascend_assets.analysis.captures import capture_table
 from ascend_assets.analysis.health import health_table
+from ascend_assets.analysis.history.costs import run_metric_table, step_cost_table
 from ascend_assets.analysis.operators import operator_table, shape_pivot, top_operators
 from ascend_assets.analysis.overview import overview_table
 from ascend_assets.analysis.shapes.table import family_tables, shape_table
@@ -17,6 +18,7 @@ from ascend_assets.analysis.steps import step_table
 from ascend_assets.analysis.triage import triage_table
 from ascend_assets.catalog.output import Documents, Output
 from ascend_assets.model.options import Options
+from ascend_assets.model.tables.history import RUN_METRICS, STEP_COSTS
 from ascend_assets.model.tables.operators import OP_ANALYSIS_DETAILS, OP_TOTAL_DURATION, OPERATORS
 from ascend_assets.model.tables.shapes import SHAPES
 from ascend_assets.model.tables.steps import STEPS, TRIAGE
@@ -36,6 +38,8 @@ RUN_OUTPUTS = (
     Output(OP_TOTAL_DURATION, top_operators, ("operators", "triage", "options")),
     Output(OP_ANALYSIS_DETAILS, shape_pivot, ("digest", "op_total_duration")),
     Output(SHAPES, shape_table, ("digest", "options")),
+    Output(STEP_COSTS, step_cost_table, ("digest", "steps")),
+    Output(RUN_METRICS, run_metric_table, ("step_costs",)),
 )
 
 

@@ -9,15 +9,24 @@ from collections.abc import Mapping
 import pandas as pd
 
 from ascend_assets.analysis.captures import capture_table
+from ascend_assets.analysis.communication import communication_table, group_table
+from ascend_assets.analysis.findings.table import finding_table
 from ascend_assets.analysis.health import health_table
 from ascend_assets.analysis.history.costs import run_metric_table, step_cost_table
 from ascend_assets.analysis.operators import operator_table, shape_pivot, top_operators
 from ascend_assets.analysis.overview import overview_table
 from ascend_assets.analysis.shapes.table import family_tables, shape_table
 from ascend_assets.analysis.steps import step_table
+from ascend_assets.analysis.stragglers import straggler_table
 from ascend_assets.analysis.triage import triage_table
 from ascend_assets.catalog.output import Documents, Output
 from ascend_assets.model.options import Options
+from ascend_assets.model.tables.findings import (
+    COMMUNICATION,
+    COMMUNICATION_GROUPS,
+    FINDINGS,
+    STRAGGLERS,
+)
 from ascend_assets.model.tables.history import RUN_METRICS, STEP_COSTS
 from ascend_assets.model.tables.operators import OP_ANALYSIS_DETAILS, OP_TOTAL_DURATION, OPERATORS
 from ascend_assets.model.tables.shapes import SHAPES
@@ -38,6 +47,14 @@ RUN_OUTPUTS = (
     Output(OP_TOTAL_DURATION, top_operators, ("operators", "triage", "options")),
     Output(OP_ANALYSIS_DETAILS, shape_pivot, ("digest", "op_total_duration")),
     Output(SHAPES, shape_table, ("digest", "options")),
+    Output(COMMUNICATION, communication_table, ("digest", "steps")),
+    Output(COMMUNICATION_GROUPS, group_table, ("digest", "steps")),
+    Output(STRAGGLERS, straggler_table, ("digest", "steps")),
+    Output(
+        FINDINGS,
+        finding_table,
+        ("digest", "steps", "shapes", "communication", "stragglers", "options"),
+    ),
     Output(STEP_COSTS, step_cost_table, ("digest", "steps")),
     Output(RUN_METRICS, run_metric_table, ("step_costs",)),
 )

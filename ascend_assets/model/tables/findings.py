@@ -2,17 +2,44 @@
 
 from ascend_assets.model.table import Column, Table
 
+SPLIT_SOURCES = ("profiler", "ranks", "profiler+ranks")
+STRAGGLER_CAUSES = ("slower_operator", "slower_overall", "more_work")
+
+_WHOLE_STEPS = ("steps.step", "steps.whole")
+_COMPUTING = ("steps.computing_us", "steps.stage", "steps.whole")
+_SPLIT = (
+    Column("calls", "int", required=True, low=1),
+    Column("total_us", "float", required=True, low=0),
+    Column("transfer_us", "float", low=0),
+    Column("waiting_us", "float", low=0),
+    Column("per_step_us", "float", low=0, sources=_WHOLE_STEPS),
+    Column("split_source", "text", choices=SPLIT_SOURCES),
+    Column("unexplained_us", "float", required=True, low=0),
+    Column("bytes", "int", low=0),
+    Column("gb_per_s", "float", low=0),
+    Column("source_file", "text"),
+    Column("source_row", "int", low=1),
+)
+
 COMMUNICATION = Table(
     "communication",
     (
         Column("rank", "int", required=True, low=0, sources=("steps.rank",)),
         Column("op_type", "text", required=True),
-        Column("calls", "int", required=True, low=1),
-        Column("total_us", "float", required=True, low=0),
-        Column("transfer_us", "float", low=0),
-        Column("waiting_us", "float", low=0),
-        Column("per_step_us", "float", low=0),
-        Column("split_source", "text"),
+        *_SPLIT,
+    ),
+    unique=("rank", "op_type"),
+)
+
+COMMUNICATION_GROUPS = Table(
+    "communication_groups",
+    (
+        Column("op_type", "text", required=True),
+        Column("group", "text"),
+        Column("role", "text"),
+        Column("ranks", "text", required=True, sources=("steps.rank",)),
+        Column("last_rank", "int", low=0, sources=("steps.rank",)),
+        *_SPLIT,
     ),
 )
 
@@ -22,29 +49,40 @@ STRAGGLERS = Table(
         Column("rank", "int", required=True, low=0, sources=("steps.rank",)),
         Column("host", "text", sources=("steps.host",)),
         Column("device", "int", low=0, sources=("steps.device",)),
-        Column("excess_us", "float", required=True, low=0, sources=("steps.computing_us",)),
+        Column("excess_us", "float", required=True, low=0, sources=_COMPUTING),
         Column("op_type", "text"),
-        Column("excess_share", "float", required=True, low=0),
+        Column("excess_share", "float", required=True, low=0, sources=_COMPUTING),
         Column("stage", "int", required=True, low=0, sources=("steps.stage",)),
+        Column("op_excess_us", "float", low=0),
+        Column("op_excess_share", "float", low=0),
+        Column("cause", "text", choices=STRAGGLER_CAUSES),
+        Column("peers", "int", required=True, low=1, sources=("steps.stage",)),
+        Column("whole_steps", "int", required=True, low=1, sources=_WHOLE_STEPS),
     ),
     unique=("rank",),
+)
+
+_SAVING = (
+    *("shapes.flops", "shapes.bytes", "stragglers.excess_us"),
+    *("steps.computing_us", "steps.exposed_communication_us", "steps.free_us"),
 )
 
 FINDINGS = Table(
     "findings",
     (
         Column("kind", "text", required=True),
-        Column("op_type", "text"),
-        Column("input_shapes", "text"),
-        Column("rank", "int", low=0),
-        Column("recoverable_us", "float", required=True, low=0),
-        Column("share_of_step", "float", low=0),
+        Column("op_type", "text", sources=("shapes.op_type", "stragglers.op_type")),
+        Column("input_shapes", "text", sources=("shapes.input_shapes",)),
+        Column("rank", "int", low=0, sources=("steps.rank", "stragglers.rank")),
+        Column("recoverable_us", "float", required=True, low=0, sources=_SAVING),
+        Column("share_of_step", "float", low=0, high=1, sources=(*_SAVING, "steps.step_us")),
         Column("title", "text", required=True),
-        Column("evidence", "text", required=True),
+        Column("evidence", "text", required=True, sources=(*_SAVING, "communication.waiting_us")),
         Column("assumption", "text", required=True),
         Column("advice", "text", required=True),
         Column("source_file", "text"),
         Column("source_row", "int", low=1),
-        Column("minor", "bool", required=True),
+        Column("minor", "bool", required=True, sources=(*_SAVING, "steps.step_us")),
+        Column("ranks", "text", sources=("steps.rank",)),
     ),
 )

@@ -1,0 +1,60 @@
+"""One finding, and how it is put into words."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import pandas as pd
+
+from ascend_assets.data import Language, messages, text
+
+_TEXT_LENGTH = 80
+
+
+@dataclass(frozen=True)
+class Finding:
+    kind: str
+    recoverable_us: float
+    rank: int
+    """The rank where it costs most."""
+    ranks: Sequence[int]
+    values: Mapping[str, Any]
+    """What the messages show. A name that ends in `_us` is shown as a time."""
+    details: Sequence[str] = ()
+    """Further messages that apply. Each adds its sentences to the kind's, or replaces its title."""
+    op_type: str | None = None
+    input_shapes: str | None = None
+    source: tuple[str | None, int | None] = field(default=(None, None))
+
+    def worded(self, lang: Language, notes: Sequence[str] = ()) -> dict[str, str]:
+        """`title`, `evidence`, `assumption` and `advice`, from `finding.<kind or detail>.*`."""
+        shown = {name: _shown(name, value) for name, value in self.values.items()}
+
+        def sentences(part: str) -> list[str]:
+            keys = (f"finding.{name}.{part}" for name in (self.kind, *self.details, *notes))
+            return [text(key, lang, **shown) for key in keys if key in messages()]
+
+        space = text("finding.sentence_gap", lang)
+        joined = {
+            part: space.join(sentences(part)) for part in ("evidence", "assumption", "advice")
+        }
+        return {"title": sentences("title")[-1], **joined}
+
+
+def applying(**conditions: Any) -> list[str]:
+    """The names whose condition holds, for `Finding.details`."""
+    return [name for name, holds in conditions.items() if pd.notna(holds) and holds]
+
+
+def _shown(name: str, value: Any) -> Any:
+    if isinstance(value, str) and len(value) > _TEXT_LENGTH:
+        return f"{value[: _TEXT_LENGTH - 1]}…"
+    return _time(value) if name.endswith("_us") and pd.notna(value) else value
+
+
+def _time(microseconds: float) -> str:
+    units = (("s", 1e6), ("ms", 1e3))
+    unit, length = next((each for each in units if microseconds >= 0.9995 * each[1]), ("µs", 1))
+    size = float(f"{microseconds / length:.3g}")
+    return f"{size:,.{2 - min(int(math.log10(max(size, 1))), 2)}f} {unit}"

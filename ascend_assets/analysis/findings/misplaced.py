@@ -1,0 +1,38 @@
+"""Kernels that should not be there at all: AI CPU fallbacks, and dtype or layout conversions."""
+
+from ascend_assets.analysis.findings.facts import Facts, Ledger
+from ascend_assets.analysis.findings.finding import Finding, applying
+from ascend_assets.analysis.findings.kernel_facts import is_type
+from ascend_assets.analysis.findings.kernel_findings import Kernel, by_group
+from ascend_assets.data import thresholds
+
+_CONVERSIONS = ("cast", "trans_data", "transpose")
+
+
+def ai_cpu(facts: Facts, ledger: Ledger) -> list[Finding]:
+    kernels = ledger.kernels
+    picked = kernels[kernels["core"].str.contains("(?i)^AI_?CPU$", na=False)]
+    picked = picked.assign(
+        saved=thresholds("findings")["ai_cpu"]["saved"], indexes=is_type(picked, "indexing")
+    )
+    return by_group("ai_cpu", picked, picked["op_type"], facts, ledger, _ai_cpu_details)
+
+
+def conversions(facts: Facts, ledger: Ledger) -> list[Finding]:
+    limits, found = thresholds("findings")["conversion"], []
+    for sort in _CONVERSIONS:
+        picked = ledger.kernels[is_type(ledger.kernels, sort)]
+        picked = picked.assign(saved=limits["saved"], sort=sort)
+        times = facts.times[facts.times["kind"].isin(picked.index)]
+        shares = times.groupby("rank")["total_us"].sum() / facts.ranks["kernel_us"]
+        if shares.max() >= limits["compute_share"]:
+            found += by_group(
+                "conversion", picked, picked["op_type"], facts, ledger, lambda k: [k["sort"]]
+            )
+    return found
+
+
+def _ai_cpu_details(kernel: Kernel) -> list[str]:
+    dtypes = str(kernel["input_dtypes"]).partition(";")[0]
+    wide = "INT64" in dtypes or "DOUBLE" in dtypes
+    return applying(wide_dtype=wide, indexing=kernel["indexes"], ai_cpu_otherwise=True)

@@ -1,0 +1,71 @@
+"""The `findings` table: every rule in turn, each claiming time that the earlier ones left."""
+
+from typing import Any
+
+import pandas as pd
+
+from ascend_assets.analysis.findings import blocks, cluster, host, matmuls, misplaced, pipes
+from ascend_assets.analysis.findings.facts import Facts, Ledger, gather
+from ascend_assets.analysis.findings.finding import Finding, applying
+from ascend_assets.analysis.ranges import ranges_of, ranges_text
+from ascend_assets.data import Language, thresholds
+from ascend_assets.model.digest import Digest
+from ascend_assets.model.options import Options
+
+# A rule that names a cause comes before one that only sees its symptom.
+RULES = (
+    cluster.stragglers,
+    cluster.stage_imbalance,
+    cluster.exposed_communication,
+    misplaced.ai_cpu,
+    misplaced.conversions,
+    matmuls.unaligned_shapes,
+    blocks.few_blocks,
+    matmuls.slow_matmuls,
+    pipes.scalar_bound,
+    pipes.slow_memory,
+    pipes.unfused_passes,
+    host.tiny_kernels,
+    host.idle_gaps,
+)
+
+
+def finding_table(
+    digest: Digest,
+    steps: pd.DataFrame,
+    shapes: pd.DataFrame,
+    communication: pd.DataFrame,
+    stragglers: pd.DataFrame,
+    options: Options,
+) -> pd.DataFrame:
+    """One row per finding, the largest saving first."""
+    facts = gather(digest, steps, shapes, communication, stragglers, options)
+    ledger = Ledger(facts)
+    found = [each for rule in RULES for each in rule(facts, ledger) if _worth_a_row(each, facts)]
+    found.sort(key=lambda finding: -round(finding.recoverable_us, 6))
+    return pd.DataFrame([_row(finding, facts, options.lang) for finding in found], dtype=object)
+
+
+def _worth_a_row(finding: Finding, facts: Facts) -> bool:
+    limits = thresholds("findings")["dropped"]
+    of_compute = limits["compute_share"] * facts.ranks["kernel_us"][finding.rank]
+    return not (finding.recoverable_us < limits["below_us"] or finding.recoverable_us < of_compute)
+
+
+def _row(finding: Finding, facts: Facts, lang: Language) -> dict[str, Any]:
+    own = facts.ranks.loc[finding.rank]
+    notes = applying(no_steps=not own["numbered"], cut_steps=own["numbered"] and not facts.whole)
+    step_us = own["step_us"]
+    return {
+        "kind": finding.kind,
+        "op_type": finding.op_type,
+        "input_shapes": finding.input_shapes,
+        "rank": finding.rank,
+        "ranks": ranges_text(ranges_of(finding.ranks)),
+        "recoverable_us": finding.recoverable_us,
+        "share_of_step": min(finding.recoverable_us / step_us, 1) if step_us > 0 else None,
+        "source_file": finding.source[0],
+        "source_row": finding.source[1],
+        "minor": facts.is_minor(finding.recoverable_us, finding.rank),
+        **finding.worded(lang, notes),
+    }

@@ -24,3 +24,6 @@ OutputPath = Annotated[
         help="Where to write. Default: output/ inside a folder, or beside a file.",
     ),
 ]
+HomeLang = Annotated[
+    Language | None, typer.Option("--lang", help="Language of messages. Default: the home's.")
+]

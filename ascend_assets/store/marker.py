@@ -33,6 +33,8 @@ class Marker:
     """The first health error."""
     unread: list[str] = field(default_factory=list)
     """Files that could not be opened. The result is made again once one of them can."""
+    filter: dict[str, Any] = field(default_factory=dict)
+    """The one that was applied. It is an earlier one if a capture could not be read again."""
 
 
 @dataclass(frozen=True)

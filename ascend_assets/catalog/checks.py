@@ -1,0 +1,80 @@
+"""What must hold for a run's tables, beyond their schemas. Each is an asset check in Dagster."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from ascend_assets.data import thresholds
+from ascend_assets.model.digest import Digest
+from ascend_assets.model.options import Options
+
+_AGAINST_STATISTIC = ("fewer_than_statistic", "statistic_mismatch", "statistic_types")
+
+
+@dataclass(frozen=True)
+class Check:
+    """It is described by the message `check.<name>`."""
+
+    output: str
+    name: str
+    faults: Callable[..., list[str]]
+    """What is wrong, in words; nothing if the check passes."""
+    inputs: tuple[str, ...]
+    """The function's arguments: the output itself, or what the output is made from."""
+    severity: Literal["warning", "error"] = "error"
+
+
+def _health_errors(health: pd.DataFrame) -> list[str]:
+    return list(health.loc[health["severity"] == "error", "message"])
+
+
+def _no_kernels(overview: pd.DataFrame) -> list[str]:
+    return [] if overview.at[0, "kernels"] else ["kernels = 0"]
+
+
+def _against_statistic(digest: Digest, options: Options) -> list[str]:
+    found = (problem for _, read in digest.captures for problem in read.problems)
+    return [each.message.render(options.lang) for each in found if each.check in _AGAINST_STATISTIC]
+
+
+def _kernels_uncounted(operators: pd.DataFrame, captures: pd.DataFrame) -> list[str]:
+    ranked, read = operators["Count"].sum(), captures["kernels"].sum()
+    return [] if ranked == read else [f"operators: {ranked} ≠ captures: {read}"]
+
+
+def _pivot_differences(details: pd.DataFrame, top: pd.DataFrame) -> list[str]:
+    ranking = top.set_index("OP Type")
+    pivot = details.groupby("OP Type")[["calls", "total_us"]].sum()
+    pivot = pivot.reindex(ranking.index, fill_value=0)
+    ranked_us = ranking["Total Duration(us)"]
+    allowed_us = thresholds("operation")["rounding_share"] * (ranked_us + len(details))
+    differs = (pivot["calls"] != ranking["Count"]) | (
+        (pivot["total_us"] - ranked_us).abs() > allowed_us
+    )
+    return [
+        f"{name}: {pivot.at[name, 'calls']} × {pivot.at[name, 'total_us']} us ≠ "
+        f"{ranking.at[name, 'Count']} × {ranked_us[name]} us"
+        for name in ranking.index[differs]
+    ]
+
+
+def _undecoded(shapes: pd.DataFrame) -> list[str]:
+    failed = shapes[shapes["error"].notna() & shapes["input_shapes"].notna()]
+    return list(failed["op_type"] + " " + failed["input_shapes"] + ": " + failed["error"])
+
+
+RUN_CHECKS = (
+    Check("health", "no_rows_or_ranks_lost", _health_errors, ("health",)),
+    Check("overview", "has_kernels", _no_kernels, ("overview",)),
+    Check("operators", "agrees_with_op_statistic", _against_statistic, ("digest", "options")),
+    Check("operators", "counts_every_kernel", _kernels_uncounted, ("operators", "captures")),
+    Check(
+        "op_analysis_details",
+        "adds_up_to_the_ranking",
+        _pivot_differences,
+        ("op_analysis_details", "op_total_duration"),
+    ),
+    Check("shapes", "every_shape_decodes", _undecoded, ("shapes",), "warning"),
+)

@@ -1,0 +1,102 @@
+"""`ascend-assets status`."""
+
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from ascend_assets.cli.console import printable
+from ascend_assets.cli.flags import Home, HomeLang
+from ascend_assets.data import Language, text
+
+if TYPE_CHECKING:
+    from ascend_assets.workflows.status import CaptureStatus, RunStatus, Status
+
+_MOST_READY_LISTED = 64
+
+
+def command(
+    home: Home = None,
+    everything: Annotated[
+        bool, typer.Option("--all", help="List sound captures too, however many there are.")
+    ] = False,
+    form: Annotated[
+        Literal["text", "json"], typer.Option("--format", help="JSON always lists everything.")
+    ] = "text",
+    lang: HomeLang = None,
+) -> None:
+    """Show every run and capture with its state, and why it waits.
+
+    \b
+    Example:
+      ascend-assets status --home ./home
+    """
+    from ascend_assets.workflows.home import open_home
+    from ascend_assets.workflows.serving import now_serving
+    from ascend_assets.workflows.status import status
+
+    opened = open_home(home, create=False)
+    lang = lang or opened.settings.lang
+    found, serving = status(opened, lang), now_serving(opened)
+    if form == "json":
+        head = {"home": str(opened.path), "up": serving and asdict(serving)}
+        print(json.dumps(head | asdict(found), indent=2))
+        return
+    state = text("status.up", lang, **asdict(serving)) if serving else text("status.down", lang)
+    heading = [text("status.home", lang, path=opened.path), state]
+    for line in (*heading, *_lines(found, everything, lang)):
+        print(printable(line).replace("\n", r"\n"))
+
+
+def _lines(found: "Status", everything: bool, lang: Language) -> Iterator[str]:
+    for root in found.roots:
+        state = _word(root.state, lang)
+        yield text("status.root", lang, name=root.root, path=root.path, state=state)
+        yield from (f"  {note}" for note in root.notes)
+    members = defaultdict(list)
+    for capture in found.captures:
+        members[capture.run].append(capture)
+    everything = everything or len(found.captures) <= _MOST_READY_LISTED
+    job = None
+    for run in found.runs:
+        if run.job != job:
+            job = run.job
+            yield from ("", job)
+        yield from _run_lines(run, members[run.run], everything, lang)
+    if members[None]:
+        yield from ("", text("status.no_run_yet", lang))
+        yield from _capture_lines(members[None], "  ", lang)
+    yield ""
+    yield text("status.runs", lang, states=_tally(found.runs, lang))
+
+
+def _run_lines(
+    run: "RunStatus", captures: Sequence["CaptureStatus"], everything: bool, lang: Language
+) -> Iterator[str]:
+    counted = text("status.captures", lang, states=_tally(captures, lang))
+    yield f"  {run.run}  {_word(run.state, lang)}  {counted}"
+    listed = [each for each in captures if everything or each.state not in ("ready", "gone")]
+    if run.note and all(run.note != each.note for each in listed):
+        yield f"    {run.note}"
+    yield from _capture_lines(listed, "    ", lang)
+
+
+def _capture_lines(
+    captures: Sequence["CaptureStatus"], indent: str, lang: Language
+) -> Iterator[str]:
+    for capture in captures:
+        yield f"{indent}{capture.capture}  {_word(capture.state, lang)}"
+        if capture.note:
+            yield f"{indent}  {capture.note}"
+
+
+def _tally(items: Sequence["RunStatus | CaptureStatus"], lang: Language) -> str:
+    counts = Counter(item.state for item in items).most_common()
+    return ", ".join(f"{count} {_word(state, lang)}" for state, count in counts) or "0"
+
+
+def _word(state: str, lang: Language) -> str:
+    return text(f"status.state.{state}", lang)

@@ -1,0 +1,106 @@
+"""Executing tasks through Dagster with no daemon. The runs appear in the UI like any other."""
+
+from collections import deque
+from collections.abc import Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from contextlib import closing
+from functools import cache
+from pathlib import Path
+
+import dagster as dg
+import loky
+
+from ascend_assets.defs.automation import sync_partitions
+from ascend_assets.defs.instance import PROCESS_TAG, fail_orphans, open_instance, this_process
+from ascend_assets.defs.project import QUIET_CONSOLE, build_definitions
+from ascend_assets.model.message import Message
+from ascend_assets.workflows.home import Home, open_home
+from ascend_assets.workflows.standing import standings
+from ascend_assets.workflows.tasks import RUN_JOB, Task
+
+Outcome = tuple[Task, Message | None]
+"""A task, and why it failed."""
+
+# Starting a process costs about as much as this many small runs.
+_TASKS_PER_PROCESS = 3
+_IDLE_SECONDS = 10
+
+
+def execute(home: Home, tasks: Sequence[Task], *, in_order: bool = False) -> Iterator[Outcome]:
+    """Each task's outcome as it ends. One that fails, or is killed, spares the others."""
+    with closing(_Runner(home)) as runner:
+        fail_orphans(runner.instance)
+        sync_partitions(runner.instance, RUN_JOB, [standing.key for standing in standings(home)])
+        processes = min(home.concurrent_runs, len(tasks) // _TASKS_PER_PROCESS)
+        if in_order or processes < 2:
+            yield from ((task, runner.execute(task)) for task in tasks)
+            return
+        try:
+            yield from _in_processes(home.path, tasks, processes)
+        finally:
+            fail_orphans(runner.instance)
+
+
+class _Runner:
+    def __init__(self, home: Home) -> None:
+        self.instance = open_instance(home)
+        self.definitions = build_definitions(home)
+
+    def execute(self, task: Task) -> Message | None:
+        try:
+            result = self.definitions.resolve_job_def(task.job).execute_in_process(
+                QUIET_CONSOLE,
+                instance=self.instance,
+                partition_key=task.key,
+                tags={PROCESS_TAG: this_process()},
+                raise_on_error=False,
+            )
+        except Exception as error:  # Such as Dagster's own storage on a full disk.
+            return Message("operation.unexpected", {"cause": repr(error)[:300]})
+        return None if result.success else Message("operation.verbatim", {"text": _cause(result)})
+
+    def close(self) -> None:
+        self.instance.dispose()
+
+
+def _cause(result: dg.ExecuteInProcessResult) -> str:
+    for event in result.get_step_failure_events():
+        failure = event.step_failure_data
+        if failure.user_failure_data and failure.user_failure_data.description:
+            return failure.user_failure_data.description
+        if failure.error:
+            return (failure.error.cause or failure.error).message.strip()
+    return str(result.all_events[-1].message)
+
+
+def _in_processes(home: Path, tasks: Sequence[Task], processes: int) -> Iterator[Outcome]:
+    """Each process is a pool of its own, as a pool that loses one fails all that it was doing."""
+    waiting = deque(tasks)
+    idle = [_new_process() for _ in range(processes)]
+    busy: dict[Future[Message | None], tuple[Task, loky.ProcessPoolExecutor]] = {}
+    try:
+        while waiting or busy:
+            while waiting and idle:
+                task, process = waiting.popleft(), idle.pop()
+                busy[process.submit(_execute_in_worker, home, task)] = task, process
+            for future in wait(busy, return_when=FIRST_COMPLETED).done:
+                task, process = busy.pop(future)
+                died = isinstance(future.exception(), loky.BrokenProcessPool)
+                idle.append(_new_process() if died else process)
+                yield task, Message("operation.killed") if died else future.result()
+    finally:
+        for process in (*idle, *(process for _, process in busy.values())):
+            process.shutdown(kill_workers=True)
+
+
+def _new_process() -> loky.ProcessPoolExecutor:
+    return loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS)
+
+
+@cache
+def _runner(home: Path) -> _Runner:
+    return _Runner(open_home(home))
+
+
+def _execute_in_worker(home: Path, task: Task) -> Message | None:
+    return _runner(home).execute(task)

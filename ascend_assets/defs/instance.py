@@ -1,0 +1,116 @@
+"""A home's Dagster instance, and the runs in it that nobody is executing any more."""
+
+import os
+import socket
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import dagster as dg
+import psutil
+import yaml
+
+from ascend_assets.data import resource_text, text
+from ascend_assets.files import write_file
+from ascend_assets.model.errors import InputError, UsageError
+from ascend_assets.store.locks import locked
+from ascend_assets.workflows.home import Home
+
+PROCESS_TAG = "ascend_assets/process"
+"""The process that executes a run. Dagster's own launcher cannot tell that it has died."""
+
+_POSTGRES_VARIABLE = "DAGSTER_PG_URL"
+_CONNECT_SECONDS = 10
+_Status = dg.DagsterRunStatus
+EXECUTING = (_Status.NOT_STARTED, _Status.STARTING, _Status.STARTED, _Status.CANCELING)
+
+
+def instance_folder(home: Home) -> Path:
+    return home.path / "dagster"
+
+
+def instance_environment(home: Home) -> dict[str, str]:
+    """What every process of the instance needs. The database's URL is written to no file."""
+    url = home.settings.postgres_url
+    secret = {_POSTGRES_VARIABLE: url.get_secret_value()} if url else {}
+    return {"DAGSTER_DISABLE_TELEMETRY": "1", **secret}
+
+
+def open_instance(home: Home) -> dg.DagsterInstance:
+    """Write `dagster.yaml` from the settings, and create the storage if this is its first use."""
+    os.environ.update(instance_environment(home))
+    if url := home.settings.postgres_url:
+        _require_postgres(url.get_secret_value())
+    file, content = instance_folder(home) / "dagster.yaml", _instance_yaml(home)
+    with locked(home.store.lock_file("instance")):
+        if not file.is_file() or file.read_bytes() != content:
+            write_file(file, content)
+        try:
+            instance = dg.DagsterInstance.from_config(str(file.parent))
+        except (dg.DagsterInvalidConfigError, dg.DagsterInvariantViolationError) as error:
+            cause = " ".join(str(error).split())
+            raise UsageError("operation.bad_instance", cause=cause) from None
+        _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage
+    return instance
+
+
+def this_process() -> str:
+    return _identity(os.getpid())
+
+
+def fail_orphans(instance: dg.DagsterInstance, *, untagged_too: bool = False) -> None:
+    """Fail the runs whose process has died, which frees their place in the queue.
+
+    A run has no tag until it is under way, so `untagged_too` is only for when no daemon is running.
+    """
+    for run in instance.get_runs(dg.RunsFilter(statuses=EXECUTING)):
+        process = run.tags.get(PROCESS_TAG)
+        if _has_died(process) if process else untagged_too:
+            instance.report_run_failed(run, text("operation.orphan"))
+
+
+def _identity(pid: int) -> str:
+    """With its start, counted from boot: an id is used again, and the clock may be set."""
+    started = psutil.Process(pid).create_time() - psutil.boot_time()
+    return f"{socket.gethostname()} {pid} {started:.1f}"
+
+
+def _has_died(process: str) -> bool:
+    host, pid, _ = process.rsplit(" ", 2)
+    if host != socket.gethostname():
+        return False
+    try:
+        is_zombie = psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
+        return is_zombie or _identity(int(pid)) != process
+    except psutil.NoSuchProcess:
+        return True
+
+
+def _instance_yaml(home: Home) -> bytes:
+    sections: dict[str, Any] = yaml.safe_load(resource_text("dagster.yaml"))
+    sections["concurrency"] = {"runs": {"max_concurrent_runs": home.concurrent_runs}}
+    if home.settings.postgres_url:
+        sections["storage"] = {"postgres": {"postgres_url": {"env": _POSTGRES_VARIABLE}}}
+    heading = "# Written at every start. To change it, use the `dagster` setting in config.toml.\n"
+    return (heading + yaml.safe_dump(sections | home.settings.dagster)).encode()
+
+
+def _require_postgres(url: str) -> None:
+    """Dagster would retry for a long time, and then fail with a traceback."""
+    if find_spec("dagster_postgres") is None:
+        raise UsageError("operation.missing_extra", setting="postgres_url", extra="postgres")
+    import sqlalchemy
+
+    try:
+        engine = sqlalchemy.create_engine(url, connect_args={"connect_timeout": _CONNECT_SECONDS})
+        engine.connect().close()
+        engine.dispose()
+    except sqlalchemy.exc.DBAPIError as error:
+        cause = str(error.orig).strip().splitlines()[0]
+        # A password with an unescaped @ ends up in the host's name, and so in the message.
+        if urlsplit(url).netloc.count("@") > 1:
+            raise UsageError("operation.postgres.bad_url") from None
+        raise InputError("operation.postgres.unreachable", cause=cause) from None
+    except (sqlalchemy.exc.ArgumentError, ValueError):
+        raise UsageError("operation.postgres.bad_url") from None

@@ -1,0 +1,167 @@
+"""Putting the registry's new and changed captures into runs, whose keys then never change."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from ascend_assets.data import thresholds
+from ascend_assets.model.capture import Capture, Run
+from ascend_assets.readers.captures.cluster import identity_of
+from ascend_assets.readers.captures.grouping import group_runs
+from ascend_assets.readers.captures.layout import Layout
+from ascend_assets.readers.captures.run_names import slug
+from ascend_assets.store.codec import to_json
+from ascend_assets.store.registry import CaptureEntry, Registry, RunEntry
+from ascend_assets.workflows.home import Home
+
+UNDER_WAY = ("collecting", "exporting")
+
+
+@dataclass(frozen=True)
+class Enrolment:
+    """The grouping of one root's captures at one moment."""
+
+    home: Home
+    registry: Registry
+    root: str
+    layout: Layout | None
+    now: float
+
+    def enrol(self, grace_seconds: float) -> None:
+        ungrouped = self.registry.ungrouped(self.root)
+        if not ungrouped:
+            return
+        since = {entry.name: entry.since for entry in self.registry.sightings(self.root)}
+        recent = {name for name, seen in since.items() if self.now - seen < grace_seconds}
+        jobs = {e.job for name in ungrouped for e in self.registry.captures(self.root, name=name)}
+        for job in sorted(jobs):
+            entries = self.registry.captures(self.root, job=job)
+            fresh = [entry for entry in entries if entry.name in ungrouped]
+            members = self._nearby(entries, fresh)
+            gone = {entry.name for entry in members if entry.sighting not in since}
+            stalled = {entry.name for entry in fresh if entry.sighting in recent}
+            self._group(job, members, ungrouped, gone, stalled)
+            self.registry.commit()
+
+    def _nearby(
+        self, entries: Sequence[CaptureEntry], fresh: Sequence[CaptureEntry]
+    ) -> list[CaptureEntry]:
+        """The fresh captures, and the whole of every run that one of them might join."""
+        slack = self.home.settings.clock_slack_seconds or 0
+        period_ns = int((thresholds("operation")["nearby_seconds"] + slack) * 1e9)
+
+        def places(entry: CaptureEntry, reach: int) -> set[object]:
+            found: set[object] = {("run", entry.run), ("label", entry.label)}
+            found -= {("run", None), ("label", None)}
+            if entry.started_ns and entry.ended_ns:
+                first, last = entry.started_ns // period_ns, entry.ended_ns // period_ns
+                return found | {
+                    end + by for end in (first, last) for by in range(-reach, reach + 1)
+                }
+            return found
+
+        def folder(entry: CaptureEntry) -> str:
+            return entry.name.rpartition("/")[0]
+
+        wanted = {place for entry in fresh for place in places(entry, reach=1)}
+        folders = {folder(entry) for entry in fresh}
+        untimed_folders = {folder(entry) for entry in fresh if not entry.started_ns}
+        keys = {
+            entry.run
+            for entry in entries
+            if not wanted.isdisjoint(places(entry, reach=0))
+            or folder(entry) in (untimed_folders if entry.started_ns else folders)
+        }
+        return [entry for entry in entries if entry.run is None or entry.run in keys]
+
+    def _group(
+        self,
+        job: str,
+        entries: Sequence[CaptureEntry],
+        fresh: set[str],
+        gone: set[str],
+        stalled: set[str],
+    ) -> None:
+        captures = {entry.name: self.registry.load_capture(entry) for entry in entries}
+        key_of = {entry.name: entry.run for entry in entries if entry.run}
+        self._follow_moves(entries, captures, key_of, gone)
+        released = self._release_guesses(captures, key_of, fresh)
+        existing = defaultdict(list)
+        for name, key in key_of.items():
+            existing[key].append(name)
+        vacated = set(released.values()) - existing.keys()
+
+        job_name = self.registry.job_name(self.root, job)
+        prefix = "" if job_name == job else f"{slug(self.root, 20)}-"
+        keys = [entry.key for entry in self.registry.runs()]
+        runs = group_runs(
+            captures.values(),
+            root_name=self.root,
+            layout=self.layout,
+            clock_slack_seconds=self.home.settings.clock_slack_seconds,
+            existing=existing,
+            taken=[key.removeprefix(prefix) for key in keys if key.startswith(prefix)],
+        )
+        for run in runs:
+            names = [capture.name for capture in run.captures]
+            if run.name in existing:
+                if not fresh.isdisjoint(names) or run.name in released.values():
+                    self._register(replace(run, job=job_name))
+            elif earlier := sorted(vacated.intersection(map(released.get, names))):
+                vacated.remove(earlier[0])
+                self._register(replace(run, job=job_name, name=earlier[0]))
+            elif self._can_begin(run, stalled):
+                self._register(replace(run, job=job_name, name=prefix + run.name))
+        for key in vacated:
+            self.registry.drop_run(key)
+            self.home.store.remove_run(key)
+
+    def _follow_moves(
+        self,
+        entries: Sequence[CaptureEntry],
+        captures: dict[str, Capture],
+        key_of: dict[str, str],
+        gone: set[str],
+    ) -> None:
+        """A capture that was moved or packed within its job keeps its run, and counts once."""
+        left = {identity_of(captures[e.name]): e for e in entries if e.name in gone and e.run}
+        for entry in entries:
+            if not entry.run and (old := left.pop(identity_of(captures[entry.name]), None)):
+                key_of[entry.name] = key_of.pop(old.name)
+                del captures[old.name]
+                self.registry.drop_capture(old)
+
+    def _release_guesses(
+        self, captures: dict[str, Capture], key_of: dict[str, str], fresh: set[str]
+    ) -> dict[str, str]:
+        """Take out of its run a capture that was placed when it had neither tables nor a time.
+
+        That is how a stalled copy looks. Now that it has a time, its real run may be another.
+        """
+        released = {}
+        for key in {key_of[name] for name in fresh & key_of.keys()}:
+            for old in self.registry.load_run(key)[1].captures:
+                new = captures.get(old.name)
+                if new and new.info.started_ns and not (old.info.started_ns or old.content_key):
+                    released[old.name] = key_of.pop(old.name)
+        return released
+
+    def _can_begin(self, run: Run, stalled: set[str]) -> bool:
+        """A run begins with its first tables, or when none can be expected soon any more."""
+        export_seconds = thresholds("discovery")["stale_seconds"]
+
+        def is_awaited(capture: Capture) -> bool:
+            just_collected = capture.state == "raw" and self.now - capture.modified < export_seconds
+            return capture.state in UNDER_WAY or just_collected or capture.name in stalled
+
+        has_tables = any(c.state == "ready" or c.files.kernels for c in run.captures)
+        return has_tables or not any(map(is_awaited, run.captures))
+
+    def _register(self, run: Run) -> None:
+        self.registry.assign(self.root, [capture.name for capture in run.captures], run.name)
+        facts = [(c.name, c.fingerprint, c.state, c.copy_of) for c in run.captures]
+        fingerprint = hashlib.blake2b(to_json([facts, run.problems]), digest_size=12).hexdigest()
+        started = min((c.info.started_ns or 0) / 1e9 or c.modified for c in run.captures)
+        entry = RunEntry(run.name, self.root, run.job, fingerprint, started, self.now)
+        self.registry.put_run(entry, run)

@@ -1,0 +1,115 @@
+"""The digests of a registered run: from the store where they are current, else read and stored."""
+
+import os
+from collections.abc import Callable
+from concurrent.futures import Executor
+from contextlib import AbstractContextManager, closing, nullcontext
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ascend_assets.model.capture import Capture, Run
+from ascend_assets.model.digest import CaptureDigest
+from ascend_assets.model.message import problem
+from ascend_assets.model.options import Filter
+from ascend_assets.store.digests import StoredDigest, has_digest, load_digest, save_digest
+from ascend_assets.store.folders import Store
+from ascend_assets.workflows.digesting import digest_captures
+
+
+@dataclass(frozen=True)
+class Engine:
+    """Where captures are read. It is connected only if there is one to read."""
+
+    workers: int | None = None
+    connect: Callable[[], AbstractContextManager[Executor | None]] = nullcontext
+
+
+@dataclass(frozen=True)
+class Reading:
+    digests: list[CaptureDigest]
+    """In the order of the run's captures."""
+    filter: Filter
+    read: int
+    """How many captures were read now, and not taken from the store."""
+    unread: list[str]
+    """For each capture that had to be read and could not be, a file that did not open."""
+
+
+def read_through_store(
+    store: Store, run: Run, row_filter: Filter, earlier_filter: Filter, engine: Engine
+) -> Reading:
+    """If a capture is gone and was only read with `earlier_filter`, the run keeps that filter."""
+    folder = store.digest_folder(run.name)
+    if earlier_filter != row_filter and any(
+        has_digest(folder, capture, earlier_filter)
+        and not has_digest(folder, capture, row_filter)
+        and _closed_file(capture)
+        for capture in run.captures
+    ):
+        kept = read_through_store(store, run, earlier_filter, earlier_filter, engine)
+        return replace(kept, unread=[str(f) for f in map(_closed_file, run.captures) if f])
+
+    stored = {c.name: load_digest(folder, c, row_filter) for c in run.captures if not c.copy_of}
+    digests = {name: found.digest for name, found in stored.items() if found and found.current}
+    due = [c for c in run.captures if c.name in stored and c.name not in digests]
+    # Where some files do not open, the others are still better than nothing stored.
+    readable = [c for c in due if not (_closed_file(c) and (stored[c.name] or _is_gone(c)))]
+    fresh = _read(store, run.name, readable, row_filter, engine) if readable else {}
+
+    unread = []
+    for capture in due:
+        if file := _closed_file(capture):
+            unread.append(str(file))
+        if capture.name in fresh and not (file and stored[capture.name]):
+            digests[capture.name] = fresh[capture.name]
+        else:
+            digests[capture.name] = _stand_in(stored[capture.name])
+    in_order = [digests.get(capture.name, CaptureDigest()) for capture in run.captures]
+    return Reading(in_order, row_filter, len(fresh), unread)
+
+
+def can_open(file: str | Path) -> bool:
+    return os.access(file, os.R_OK)
+
+
+def _read(
+    store: Store, key: str, captures: list[Capture], row_filter: Filter, engine: Engine
+) -> dict[str, CaptureDigest]:
+    """Each digest is stored as it arrives, so that a killed run goes on where it stopped."""
+    digests = {}
+    with engine.connect() as executor:
+        arriving = digest_captures(
+            captures,
+            row_filter,
+            executor=executor,
+            workers=engine.workers,
+            scratch=store.scratch / key,
+        )
+        with closing(arriving):
+            for position, digest in arriving:
+                capture = captures[position]
+                digests[capture.name] = digest
+                # A disk that went away in mid-read says nothing about the capture.
+                if not _closed_file(capture):
+                    save_digest(store.digest_folder(key), capture, row_filter, digest)
+    return digests
+
+
+def _stand_in(stored: StoredDigest | None) -> CaptureDigest:
+    if stored is None:
+        return CaptureDigest(problems=(problem("capture_gone", "error"),))
+    note = problem("earlier_digest", "info")
+    return replace(stored.digest, problems=(*stored.digest.problems, note))
+
+
+def _closed_file(capture: Capture) -> Path | None:
+    files = capture.files
+    single = (files.database, files.analysis_database, files.step_trace, files.communication)
+    needed = [*files.kernels, *files.statistics, *filter(None, single)]
+    if capture.archive and needed:
+        needed = [capture.archive]
+    return next((file for file in needed if not can_open(file)), None)
+
+
+def _is_gone(capture: Capture) -> bool:
+    return not os.path.lexists(capture.archive or capture.path)

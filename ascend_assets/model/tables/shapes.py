@@ -56,7 +56,7 @@ SHAPES = Table(
         Column("top_pipe", "text", choices=RATIOS),
         *(Column(ratio, "float", low=0, high=1) for ratio in WEIGHTED_RATIOS),
         Column("source_file", "text"),
-        Column("source_row", "int", low=1),
+        Column("source_row", "int", low=0),
     ),
 )
 

@@ -1,6 +1,7 @@
 """What the simulator's tables say to change. Each function takes the rows of one capture."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import pandas as pd
 
@@ -82,7 +83,7 @@ def stalls(rows: pd.DataFrame) -> Iterator[Finding]:
         own = rows[(rows["cause"] == cause) & (rows["cycles"] > 0)]
         pipes = listed(own["main_pipe"])
         observation = observed(cause, pipes=pipes, cycles=cycles, share=cycles / window)
-        columns = {"cause": cause, "cycles": cycles, **pointer(own.loc[own["cycles"].idxmax()])}
+        columns = {"cause": cause, "cycles": cycles, **_worst(own, "cycles")}
         advice = advised(*_STALL_ADVICE[cause])
         yield Finding("stall", listed(own["sub_core"]), observation, advice, columns)
 
@@ -102,7 +103,7 @@ def small_packets(transfers: pd.DataFrame) -> Iterator[Finding]:
                 smallest=int(rows["smallest_bytes"].min()),
             )
             advice = advised("combine_transfers", channel=channel)
-            worst = pointer(rows.loc[rows["small"].idxmax()])
+            worst = _worst(rows, "small")
             yield Finding("small_packet", listed(rows["sub_core"]), observation, advice, worst)
 
 
@@ -123,6 +124,10 @@ def contention(cores: pd.DataFrame) -> Iterator[Finding]:
     rows = cores[cores["cycles"].fillna(0) > thresholds("kernel")["memory"]["contention_cycles"]]
     if len(rows):
         cycles = int(rows["cycles"].sum())
-        columns = {"cycles": cycles, **pointer(rows.loc[rows["cycles"].idxmax()])}
+        columns = {"cycles": cycles, **_worst(rows, "cycles")}
         observation, advice = observed("contention", cycles=cycles), advised("transfer_sequence")
         yield Finding("contention", listed(rows["core"]), observation, advice, columns)
+
+
+def _worst(rows: pd.DataFrame, column: str) -> dict[str, Any]:
+    return pointer(rows.iloc[rows[column].argmax()])

@@ -52,4 +52,4 @@ class Spans:
         begun = np.searchsorted(self.starts, cycles, "right")
         totals = np.append(0, np.cumsum(self.ends - self.starts))
         still_to_come = np.maximum(np.append(0, self.ends)[begun] - cycles, 0)
-        return np.subtract(totals[begun], still_to_come)
+        return np.asarray(totals[begun] - still_to_come)

@@ -1,6 +1,7 @@
 """Tells which checker wrote a log, and reads it with the record that may lie beside it."""
 
 import hashlib
+import json
 import re
 import shlex
 from pathlib import Path
@@ -16,6 +17,7 @@ from ascend_assets.readers.kernel.sanitizer import parse_sanitizer
 from ascend_assets.readers.tables.json_file import read_json
 
 NPUCHK_SUFFIX = "_npuchk.log"
+_HIGHEST_STATUS = 255
 _SIGNS: dict[Program, re.Pattern[str]] = {
     "npu-check": re.compile(
         r"={9} (?:FATAL|ERROR|WARNING|INFO):|={9} ERROR SUMMARY: |= npu_check summary ="
@@ -69,7 +71,12 @@ def _read_record(path: Path, name: str) -> RunRecord:
             fields.setdefault("exit_status", fields.get("exit_code"))
             if isinstance(fields.get("command"), str):
                 fields["command"] = shlex.split(fields["command"])
-        return TypeAdapter(RunRecord).validate_python(fields)
+        # JSON can spell half a surrogate pair, which no table can hold.
+        encodable = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
+        record = TypeAdapter(RunRecord).validate_json(encodable)
+        if not 0 <= (record.exit_status or 0) <= _HIGHEST_STATUS:
+            raise ValueError(f"exit_status {record.exit_status}")
+        return record
     except ValidationError as error:
         first = error.errors()[0]
         cause = " ".join([*map(str, first["loc"]), first["msg"]])

@@ -35,7 +35,7 @@ def decode_dump(data: bytes, file: str) -> Dump:
     elif has_workspace_block(data):
         layout = "workspace"
         reading.read_workspace()
-    elif len(data) < _BLOCK_HEADER.size:
+    elif len(data) < MAGIC_OFFSET + len(WORKSPACE_MAGIC):
         reading.remark("dump_cut", "error", offset=0)
     elif WORKSPACE_MAGIC in data:
         raise InputError("kernel.error.dump_container", file=file)
@@ -120,7 +120,7 @@ class _Reading:
             return _next_block(self.data, stopped) or len(self.data)
         if len(self.data) % size == 0 and len(self.data) // size < blocks:
             self.remark("dump_blocks_absent", "warning", held=len(self.data) // size, blocks=blocks)
-        return start + size
+        return int(start + size)
 
     def _read_records(self, decoder: CoreDecoder, offset: int, end: int) -> int:
         """Read the records from `offset` to `end`, and give the offset reached."""

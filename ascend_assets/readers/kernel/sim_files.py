@@ -28,7 +28,8 @@ class SimulatorFiles:
 
 
 def sort_files(evidence: Evidence, notes: list[Note]) -> SimulatorFiles:
-    files, merged = SimulatorFiles(), {}
+    files = SimulatorFiles()
+    merged: dict[str, Path] = {}
     for path in evidence.files:
         in_folder = names.SUB_CORE_FOLDER.fullmatch(path.parent.name)
         owner = path.parent.name if in_folder else _UNNAMED_SUB_CORE

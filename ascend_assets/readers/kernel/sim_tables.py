@@ -38,7 +38,7 @@ def read_instruction_table(path: Path, name: str, notes: list[Note]) -> pa.Table
     addresses = [parse_pc(bare(cell)) for cell in table["pc"].fillna("")]
     table = _whole_rows(table.assign(pc=pd.array(addresses, "Int64")), name, notes)
     table = table.assign(pipe=table["pipe"].map(pipe_name)).sort_values("pc", kind="stable")
-    return rows_table({column: table[column].tolist() for column in table})
+    return rows_table({column: table[column].tolist() for column in table.columns})
 
 
 def read_line_table(path: Path, name: str, notes: list[Note]) -> pd.DataFrame:

@@ -1,0 +1,205 @@
+"""The forms that a simulator capture takes, on constructed input."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from ascend_assets.analysis.kernel.spans import Spans
+from ascend_assets.files import write_files
+from ascend_assets.readers.kernel import sim_dump_lines, sim_trace
+from ascend_assets.synthetic import kernel_simulator as sim
+from ascend_assets.workflows.kernel import analyze_kernel
+from tests.kernel.helpers import one, read_only, rows, simulate, statuses
+
+NAME = "core0.veccore0"
+STARTS, ENDS = f"{NAME}.instr_popped_log.dump", f"{NAME}.instr_log.dump"
+LOADS = [sim.move(1, "OUT->UB", 1024, 100 * at, 100 * at + 60 + at) for at in range(6)]
+INTERVALS = st.lists(st.tuples(st.integers(0, 30), st.integers(0, 30)), max_size=8)
+
+
+def read(folder, files):
+    write_files(
+        folder,
+        {name: text if isinstance(text, bytes) else text.encode() for name, text in files.items()},
+    )
+    return read_only(folder)
+
+
+def times(reading):
+    return reading.contents[0].executions[["start", "end"]].to_numpy().tolist()
+
+
+def spans_and_set(intervals):
+    starts, ends = np.array(intervals, int).reshape(-1, 2).T
+    return Spans.covering(starts, ends), {t for start, end in intervals for t in range(start, end)}
+
+
+@given(INTERVALS, INTERVALS)
+def test_spans_behave_like_sets_of_cycles(first, second):
+    (ours, cycles), (other, other_cycles) = spans_and_set(first), spans_and_set(second)
+    each = np.arange(32)
+    for spans, wanted in [
+        (ours, cycles),
+        (ours & other, cycles & other_cycles),
+        (ours - other, cycles - other_cycles),
+    ]:
+        assert set(np.flatnonzero(spans.within(each, each + 1))) == wanted
+        assert spans.cycles == len(wanted)
+
+
+def test_a_log_in_parts_and_in_many_chunks(tmp_path, monkeypatch):
+    monkeypatch.setattr(sim_dump_lines, "_CHUNK_BYTES", 200)
+    files = sim.dump_files({NAME: LOADS})
+    lines = files.pop(ENDS).splitlines(True)
+    files |= {ENDS: b"".join(lines[4:]), f"{NAME}.instr_log.1.dump": b"".join(lines[:4])}
+    assert times(read(tmp_path, files)) == [[one.start, one.end] for one in LOADS]
+
+
+def test_an_end_that_is_logged_twice_counts_once_and_late(tmp_path):
+    files = sim.dump_files({NAME: LOADS[:2]})
+    files[ENDS] = sim.dump_files({NAME: [*LOADS[:2], replace(LOADS[0], end=68)]})[ENDS]
+    reading = read(tmp_path, files)
+    assert (times(reading), reading.contents[0].sub_cores[0].unpaired_lines) == (
+        [[0, 68], [100, 161]],
+        0,
+    )
+
+
+def test_a_line_cut_inside_an_operand_is_not_misread(tmp_path):
+    files = sim.dump_files({NAME: LOADS})
+    files[STARTS] = files[STARTS][: files[STARTS].rindex(b"0010,")]
+    reading = read(tmp_path, files)
+    assert reading.contents[0].moves["bytes"].tolist() == [1024] * 5
+    assert [note.check for note in reading.notes] == ["malformed_lines"]
+
+
+def test_one_bad_sub_core_spares_the_rest(tmp_path):
+    files = sim.dump_files(dict.fromkeys([NAME, "core1.veccore0", "core2.veccore0"], LOADS))
+    files["core1.veccore0.instr_log.dump"] = bytes(range(256))
+    del files["core2.veccore0.instr_popped_log.dump"]
+    reading = read(tmp_path, files)
+    assert [one.name for one in reading.contents[0].sub_cores] == [NAME]
+    assert [note.check for note in reading.notes] == ["malformed_lines", "log_alone", "log_alone"]
+
+
+def control(position, count_mode, start):
+    detail = f"SPR:CTRL, XN:X0={count_mode << 56:#x}, "
+    return sim.Execution(position, "SCALAR", "MOV_SPR_XN", detail, start, start + 1)
+
+
+def test_the_mask_mode_follows_the_program_not_the_clock(tmp_path):
+    executions = [
+        control(1, True, 10),
+        control(4, False, 12),
+        sim.mask(2, 0, 4096, 500),
+        sim.vector(3, "VADDS", 1, 510, 600),
+        sim.vector(5, "VADDS", 3, 600, 700),
+    ]
+    counted, masked = rows(simulate(tmp_path, {NAME: executions}), "sim_vector")
+    assert (counted["mode"], counted["elements"]) == ("count", 4096)
+    assert (masked["mode"], masked["mask"], masked["elements"]) == ("bit", 1 + 64, 3 * 65)
+
+
+@pytest.mark.parametrize(
+    ("name", "detail", "channel", "size"),
+    [
+        ("MOV_OUT_TO_UB", "Src:OUT, Dst:UB, XM:X8=0xf0000000100200,", "OUT->UB", 16_384),
+        ("MOV_SRC_TO_DST_ALIGN", "Src:UB, Dst:OUT, XM:X8=0xd0030,", "UB->OUT", 3 * 13),
+        ("MOV_OUT_TO_L1_MULTI_ND2NZ", "XM:X1=0x4000200010, Dtype:B16,", "OUT->L1", 32 * 64 * 2),
+        ("LOAD_2D", "Src:L1, Dst:L0A, XM:X1=0x40000,", "L1->L0A", 4 * 512),
+        ("FIX_L0C_TO_DST", "Src:L0C, Dst:OUT, XM:X1=0x100200, XT:X2=0,", "L0C->OUT", 32 * 16 * 4),
+        ("mov_out_to_ub", "(xd:0, xdValue:0x0, xmValue:0x10012, x:0)", "OUT->UB", 32),
+        ("DMA_MOV", "Src:OUT, Dst:UB, XD:X0=0,", "OUT->UB", None),
+    ],
+)
+def test_the_size_of_each_kind_of_move(tmp_path, name, detail, channel, size):
+    reading = read(tmp_path, sim.dump_files({NAME: [sim.Execution(0, "MTE2", name, detail, 0, 9)]}))
+    (move,) = rows({"moves": reading.contents[0].moves}, "moves")
+    assert (move["channel"], move["bytes"]) == (channel, size)
+
+
+def test_the_lines_of_a_310p(tmp_path):
+    def log(late):
+        return (
+            f"[{10 + late:08}](PC: 0x100) VECTOR0 : (Binary: 0x80400000) movemask(mask:0, X1:ff)\n"
+            f"[{12 + late:08}](PC: 0x104)@CORE0 VECTOR0 ISSUE : (Binary: 0x1) vadd(type:7, repeat:2)\n"
+        )
+
+    queued = "[00000011](PC: 0x104) VECTOR0 : (Binary: 0x1) vadd poped from IQ\n"
+    read(tmp_path, {"core0_instr_popped_log.dump": queued + log(0), "core0_instr_log.dump": log(5)})
+    result = analyze_kernel(tmp_path)
+    row = one(result, "sim_vector", sub_core="core0")
+    assert (row["executions"], row["elements"], row["input_bytes"]) == (1, 16, 16 * 4 * 2)
+    assert one(result, "sim_contention")["cycles"] == 0
+
+
+def test_an_ascend_950_pairs_by_id_and_says_what_it_cannot_tell(tmp_path):
+    def line(cycle, number):
+        return f"[info] [{cycle:08}] (PC: 0x100) RVECEX   : (Binary: 0x083dd2b8) (ID: {number:06}) RV_VADD  x,\n"
+
+    reading = read(tmp_path, {STARTS: line(1, 1) + line(2, 2), ENDS: line(5, 2) + line(9, 1)})
+    assert times(reading) == [[1, 9], [2, 5]]
+    found = statuses(analyze_kernel(tmp_path))
+    assert (found["vector_instructions"], found["stalls"]) == ("unavailable", "done")
+
+
+def test_a_trace_reveals_its_clock_or_says_that_it_is_assumed(tmp_path, monkeypatch):
+    monkeypatch.setattr(sim_trace, "_CHUNK_CHARACTERS", 400)
+    path = f"simulator/{NAME}/trace.json"
+    flagged = read(tmp_path, {path: sim.trace_file([*LOADS, sim.set_flag(2, "MTE2", 700)])})
+    np.testing.assert_allclose(times(flagged)[:6], [[one.start, one.end] for one in LOADS], atol=2)
+    assert flagged.notes == ()
+    assert [note.check for note in read(tmp_path, {path: sim.trace_file(LOADS)}).notes] == [
+        "clock_assumed"
+    ]
+
+
+def test_a_cut_trace_keeps_its_earlier_events(tmp_path):
+    trace = json.loads(sim.trace_file(LOADS))
+    del trace["traceEvents"][0]["ts"]
+    reading = read(tmp_path, {f"{NAME}/trace.json": json.dumps(trace, indent=1)[:-40]})
+    assert len(times(reading)) == 4
+    assert {"trace_cut", "incomplete_events"} <= {note.check for note in reading.notes}
+
+
+def test_folders_are_not_added_to_dumps_that_number_their_cores_otherwise(tmp_path):
+    files = {f"dump/{name}": log for name, log in sim.dump_files({"core7.veccore0": LOADS}).items()}
+    reading = read(tmp_path, files | {f"simulator/{NAME}/trace.json": sim.trace_file(LOADS)})
+    assert [one.name for one in reading.contents[0].sub_cores] == ["core7.veccore0"]
+
+
+def test_a_table_saved_by_a_spreadsheet(tmp_path):
+    table = (
+        "instr;addr;pipe;call_count;cycles;running_time(us);detail\r\n"
+        "MOV_OUT_TO_UB;0x10;MTE2;32;900;0,5;Src:OUT,Dst:UB,XM:X8=0x20010,\r\n"
+        "ADD;20;SCALAR;3;12;0;\r\n"
+        "MUL;24;SCALAR;many;12;0;\r\n"
+        "END_LABEL;286331153;MTE2;3;8;0;id:470\r\n"
+    )
+    read(tmp_path, {f"{NAME}_instr_exe_20260101120000000.csv": table.encode("utf-16")})
+    result = analyze_kernel(tmp_path)
+    assert [one(result, "sim_transfers")[key] for key in ("count", "bytes", "small")] == [
+        32,
+        2048,
+        32,
+    ]
+    assert (one(result, "sim_scalar")["pc"], one(result, "kernel_evidence")["state"]) == (
+        "0x14",
+        "partly_read",
+    )
+    assert (statuses(result)["small_packets"], statuses(result)["stalls"]) == (
+        "approximate",
+        "unavailable",
+    )
+
+
+def test_the_timeline_adds_up_to_the_pipes_work(tmp_path):
+    result = simulate(tmp_path, {NAME: LOADS})
+    work = rows(result, "sim_timeline", state="work")
+    drawn = sum(row["share"] * (row["end_cycle"] - row["start_cycle"]) for row in work)
+    assert drawn == pytest.approx(sum(one.end - one.start for one in LOADS), abs=0.01)
+    assert {row["state"] for row in rows(result, "sim_timeline")} == {"work", "enqueue"}

@@ -9,9 +9,11 @@ from urllib.parse import urlsplit
 
 import dagster as dg
 import psutil
+import sqlalchemy
 import yaml
 
 from ascend_assets.data import resource_text, text
+from ascend_assets.defs.event_log import PooledEventLog
 from ascend_assets.files import write_file
 from ascend_assets.model.errors import InputError, UsageError
 from ascend_assets.store.locks import locked
@@ -92,6 +94,12 @@ def _instance_yaml(home: Home) -> bytes:
     sections["concurrency"] = {"runs": {"max_concurrent_runs": home.concurrent_runs}}
     if home.settings.postgres_url:
         sections["storage"] = {"postgres": {"postgres_url": {"env": _POSTGRES_VARIABLE}}}
+    elif "storage" not in home.settings.dagster:
+        sections["event_log_storage"] = {
+            "module": PooledEventLog.__module__,
+            "class": PooledEventLog.__name__,
+            "config": {"base_dir": str(instance_folder(home) / "history" / "runs")},
+        }
     heading = "# Written at every start. To change it, use the `dagster` setting in config.toml.\n"
     return (heading + yaml.safe_dump(sections | home.settings.dagster)).encode()
 
@@ -100,8 +108,6 @@ def _require_postgres(url: str) -> None:
     """Dagster would retry for a long time, and then fail with a traceback."""
     if find_spec("dagster_postgres") is None:
         raise UsageError("operation.missing_extra", setting="postgres_url", extra="postgres")
-    import sqlalchemy
-
     try:
         engine = sqlalchemy.create_engine(url, connect_args={"connect_timeout": _CONNECT_SECONDS})
         engine.connect().close()

@@ -12,10 +12,13 @@ from ascend_assets.store.tables import parquet_file, read_table
 
 def stored_faults(folder: Path, output: Output | Documents, frame: pd.DataFrame) -> list[str]:
     try:
-        stored = output.table.validate(read_table(folder, output.table))
+        stored = read_table(folder, output.table)
+        # `frame` has passed the schema, and so has whatever equals it.
+        if not (intact := stored.equals(frame)):
+            output.table.validate(stored)
     except AscendAssetsError as error:
         return [str(error)]
-    faults = [] if stored.equals(frame) else [parquet_file(folder, output.name).name]
+    faults = [] if intact else [parquet_file(folder, output.name).name]
     if isinstance(output, Documents):
         listed = zip(stored["file"], stored["sha256"], strict=True)
         faults += [name for name, digest in listed if file_hash(folder / name) != digest]

@@ -1,0 +1,161 @@
+"""`ascend-assets up`."""
+
+import contextlib
+import os
+import signal
+import socket
+import time
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ascend_assets.cli.console import printable, warn
+from ascend_assets.cli.flags import Home as HomeFlag
+from ascend_assets.data import text
+from ascend_assets.model.errors import InputError
+
+if TYPE_CHECKING:
+    from ascend_assets.workflows.home import Home
+    from ascend_assets.workflows.processes import ProcessGroup
+    from ascend_assets.workflows.serving import Serving
+
+_POLL_SECONDS = 0.2
+# `status` takes the lock for an instant, to see whether we hold it.
+_LOCK_SECONDS = 2
+
+
+def command(
+    roots: Annotated[
+        list[Path] | None,
+        typer.Argument(metavar="[ROOT]...", help="Folders to watch, from now on."),
+    ] = None,
+    home: HomeFlag = None,
+    port: Annotated[
+        int, typer.Option(min=0, max=65535, metavar="N", help="Of the UI; 0 for any free one.")
+    ] = 3000,
+    report_port: Annotated[
+        int | None,
+        typer.Option(min=0, max=65535, metavar="N", help="Of the reports. Default: the next one."),
+    ] = None,
+    host: Annotated[
+        str, typer.Option(metavar="ADDRESS", help="To listen on. There is no login.")
+    ] = "127.0.0.1",
+    demo: Annotated[
+        bool, typer.Option("--demo", help="Also write a synthetic archive, and analyse it.")
+    ] = False,
+) -> None:
+    """Watch folders: the Dagster UI, its sensors and nightly schedule, and the report pages.
+
+    Runs until Ctrl-C or SIGTERM.
+
+    \b
+    Example:
+      ascend-assets up /data/profiles --home ./home
+      ascend-assets up --demo
+    """
+    with contextlib.suppress(KeyboardInterrupt), _stopping_on_signals():
+        from ascend_assets.workflows.demo_home import demo_home_path
+        from ascend_assets.workflows.home import open_home
+        from ascend_assets.workflows.listening import listen, listen_beside
+
+        opened = open_home(demo_home_path(home) if demo else home)
+        with _alone_on(opened), listen(host, port, "--port") as ui:
+            reports = (
+                listen_beside(host, ui.getsockname()[1], "--report-port")
+                if report_port is None
+                else listen(host, report_port, "--report-port")
+            )
+            with reports:
+                _serve(opened, roots or [], ui, reports, demo)
+
+
+def _serve(
+    home: "Home", roots: list[Path], ui: socket.socket, reports: socket.socket, demo: bool
+) -> None:
+    from ascend_assets.defs.services import dagster_processes, start_dagster
+    from ascend_assets.workflows.demo_home import demo_root
+    from ascend_assets.workflows.listening import url_of
+    from ascend_assets.workflows.report_server import serving_reports
+    from ascend_assets.workflows.serving import Serving, note_serving
+
+    address, port = ui.getsockname()[:2]
+    report_url = url_of(address, reports.getsockname()[1])
+    serving = Serving(os.getpid(), time.time(), url_of(address, port), report_url)
+    home.remember(roots)
+    _warn_of_setup(home, address, demo)
+    warn(text("up.starting", home.settings.lang, home=home.path))
+    note_serving(home, serving)
+    with serving_reports(home, reports), dagster_processes(home) as group:
+        if demo:
+            # One process for many runs is several times quicker than the daemon's one for each.
+            home.remember([root := demo_root(home)])
+            group.start("demo", "ascend_assets", "backfill", root)
+        ui.close()
+        with contextlib.suppress(KeyboardInterrupt):
+            start_dagster(group, address, port, partial(_wait_until, group))
+            _announce(home, serving, demo)
+            _wait_until(group, lambda: False)
+        warn(text("up.stopping", home.settings.lang))
+
+
+def _warn_of_setup(home: "Home", address: str, demo: bool) -> None:
+    from ascend_assets.workflows.dask_cluster import require_dask
+    from ascend_assets.workflows.listening import is_loopback
+
+    lang = home.settings.lang
+    if home.settings.dask_scheduler:
+        require_dask()
+    if not is_loopback(address):
+        warn(text("up.exposed", lang, address=address))
+    if not (demo or home.roots()):
+        warn(text("operation.no_roots", lang, home=home.path))
+    for root in home.roots():
+        if not root.path.exists():
+            warn(text("operation.root_unreachable", lang, path=root.path))
+
+
+def _announce(home: "Home", serving: "Serving", demo: bool) -> None:
+    lang = home.settings.lang
+    lines = [
+        text("up.ui", lang, url=serving.ui_url),
+        text("up.reports", lang, url=home.settings.report_url or serving.report_url),
+        *(text("up.watching", lang, path=root.path) for root in home.roots()),
+        text("up.demo" if demo else "up.settle", lang, seconds=home.settings.settle_seconds),
+    ]
+    print(printable("\n".join(lines)), flush=True)
+
+
+def _wait_until(group: "ProcessGroup", condition: Callable[[], bool]) -> None:
+    while not condition():
+        group.require_alive()
+        time.sleep(_POLL_SECONDS)
+
+
+@contextlib.contextmanager
+def _alone_on(home: "Home") -> Iterator[None]:
+    from ascend_assets.store.locks import locked
+    from ascend_assets.workflows.serving import last_serving, up_lock_file
+
+    with locked(up_lock_file(home), _LOCK_SECONDS) as acquired:
+        if not acquired:
+            other = last_serving(home)
+            pid, url = (other.pid, other.ui_url) if other else ("?", "?")
+            raise InputError("up.already", home=str(home.path), pid=pid, url=url)
+        yield
+
+
+@contextlib.contextmanager
+def _stopping_on_signals() -> Iterator[None]:
+    """Set by hand, as a shell starts `command &` with SIGINT ignored. `nohup` is respected."""
+    signals = [signal.SIGINT, signal.SIGTERM]
+    if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:
+        signals.append(signal.SIGHUP)
+    earlier = {number: signal.signal(number, signal.default_int_handler) for number in signals}
+    try:
+        yield
+    finally:
+        for number, handler in earlier.items():
+            signal.signal(number, handler)

@@ -43,6 +43,20 @@ class Root(Section):
         return {"path": value} if isinstance(value, str) else value
 
 
+class Notify(Section):
+    """Where notifications go. Each URL holds a token or a password."""
+
+    urls: Annotated[tuple[SecretStr, ...], NoDecode] = ()
+
+    @field_validator("urls", mode="before")
+    @classmethod
+    def _split_urls(cls, value: Any) -> Any:
+        """In the environment, URLs are separated by spaces, or given as a JSON list."""
+        if not isinstance(value, str):
+            return value
+        return json.loads(value) if value.startswith("[") else value.split()
+
+
 class Settings(BaseSettings):
     model_config = SettingsConfigDict(
         env_prefix=ENV_PREFIX,
@@ -72,6 +86,7 @@ class Settings(BaseSettings):
     postgres_url: SecretStr | None = None
     report_url: Annotated[str, Field(pattern=r"^https?://\S+$")] | None = None
     dagster: dict[str, Any] = Field(default_factory=dict)
+    notify: Notify = Notify()
 
     @property
     def options(self) -> Options:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from ascend_assets.model.table import Column, Table
 from ascend_assets.model.tables.steps import STEP_PARTS
-from ascend_assets.model.tables.trust import OVERVIEW, TRUST_LEVELS
+from ascend_assets.model.tables.trust import OVERVIEW, SETUP, TRUST_LEVELS
 
 PARTS = dict(zip(("compute", "exposed_communication", "idle"), STEP_PARTS, strict=True))
 """The metric of each part of a step, and its column in `steps`."""
@@ -32,6 +32,10 @@ def _series(table: str | None = None) -> tuple[Column, ...]:
 
 _JOB = Column("job", "text", required=True)
 _RUN = Column("run", "text", required=True)
+_FROM_OVERVIEW = (
+    *("started_at", "trust", "errors", "ranks", "ranks_read", "whole_steps", "step_us", "verdict"),
+    *(*SETUP, "filter"),
+)
 
 STEP_COSTS = Table(
     "step_costs",
@@ -86,12 +90,17 @@ RUNS = Table(
         _JOB,
         _RUN,
         Column("path", "text"),
-        *(replace(column, sources=(f"overview.{column.name}",)) for column in OVERVIEW.columns),
+        *(
+            replace(column, sources=(f"overview.{column.name}",))
+            for column in OVERVIEW.columns
+            if column.name in _FROM_OVERVIEW
+        ),
         Column("basis", "text", choices=BASES, sources=("run_metrics.basis",)),
         Column("setup", "int", low=0),
         Column("sound", "bool", required=True, sources=("health.check", "overview.ranks_read")),
         Column("accepted", "bool", required=True),
         Column("first_error", "text", sources=("health.message",)),
+        Column("previous_run", "text"),
         Column("changes", "text", sources=("overview.cann_version", "overview.environment")),
     ),
     unique=("run",),

@@ -1,0 +1,146 @@
+"""The regression rule: each figure of a run against the earlier runs of one set-up."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ascend_assets.data import thresholds
+from ascend_assets.model.tables.history import STATUSES
+
+BASELINE, OK, SUSPECT, CONFIRMED, IMPROVED = range(len(STATUSES))
+UNJUDGED = NO_RUN = -1
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Comparable runs, oldest first. Matrices have a row per run and a column per figure."""
+
+    values: np.ndarray
+    """NaN where a run does not have the figure."""
+    step_us: np.ndarray
+    """The run's step in the figure's unit: a change divided by it is a share of the step."""
+    least_us: np.ndarray
+    """A figure is judged if it, or its baseline, is at least this large."""
+    sound: np.ndarray
+    """Per run. An unsound run can be flagged, and nothing else: it may just lack the slow part."""
+    accepted: np.ndarray
+    """Per run: a user has made its level the baseline."""
+
+
+@dataclass(frozen=True)
+class Verdicts:
+    status: np.ndarray
+    """A position in `STATUSES`, or `UNJUDGED`."""
+    baseline_us: np.ndarray
+    band_us: np.ndarray
+    first_run: np.ndarray
+    """For a flagged figure, the row in which its slowdown began; else `NO_RUN`."""
+
+
+def judge(figures: Figures) -> Verdicts:
+    """Walk through the runs once. A verdict depends on the runs before it, and on no others."""
+    shape = figures.values.shape
+    verdicts = Verdicts(
+        np.full(shape, UNJUDGED), np.full(shape, np.nan), np.full(shape, np.nan), np.full(shape, -1)
+    )
+    memory = _Memory(shape[1])
+    for run in range(shape[0]):
+        _judge_run(figures, run, memory, verdicts)
+    return verdicts
+
+
+class _Memory:
+    """What the earlier runs have taught about each figure."""
+
+    def __init__(self, count: int) -> None:
+        self.window = np.full((thresholds("history")["baseline"]["most_runs"], count), np.nan)
+        """The values that make the baseline, newest last."""
+        self.first_run = np.full(count, NO_RUN)
+        self.confirmed = np.zeros(count, bool)
+        self.improved_since = np.full(count, NO_RUN)
+        self.improved_runs = np.zeros(count, int)
+
+    def learn(self, columns: np.ndarray, values: np.ndarray) -> None:
+        self.window[:, columns] = np.vstack([self.window[1:, columns], values])
+
+    def move(self, column: int, recent: np.ndarray) -> None:
+        """Go to the level of `recent` but keep the known noise, so that no night is unguarded."""
+        self.window[:, column] += np.nanmedian(recent) - np.nanmedian(self.window[:, column])
+        self.improved_runs[column] = 0
+
+
+def _judge_run(figures: Figures, run: int, memory: _Memory, verdicts: Verdicts) -> None:
+    rule = thresholds("history")
+    present = np.flatnonzero(~np.isnan(figures.values[run]))
+    value, sound = figures.values[run, present], figures.sound[run]
+    baseline, band = _baseline_and_band(memory.window[:, present], figures.step_us[run, present])
+    was_flagged = memory.first_run[present] != NO_RUN
+    tracked = was_flagged | (np.fmax(value, baseline) >= figures.least_us[run, present])
+
+    margin = np.where(memory.confirmed[present], rule["flag"]["release_share"], 1) * band
+    flagged = tracked & (value - baseline > margin)
+    improved = tracked & sound & (baseline - value > band)
+    status = np.where(np.isnan(baseline), BASELINE, np.where(improved, IMPROVED, OK))
+    status[flagged] = np.where(was_flagged, CONFIRMED, SUSPECT)[flagged]
+
+    if figures.accepted[run]:
+        for column in present[flagged]:
+            since = memory.first_run[column]
+            memory.move(column, figures.values[run if since == NO_RUN else since : run + 1, column])
+        status[flagged], baseline[flagged] = BASELINE, np.nan
+        flagged = np.zeros_like(flagged)
+    if sound or figures.accepted[run]:
+        memory.first_run[present[~flagged]] = NO_RUN
+        memory.confirmed[present[~flagged]] = False
+        usual = ~flagged & ~improved
+        memory.learn(present[usual], value[usual])
+        _note_improvements(figures, run, memory, present, improved)
+    else:
+        tracked &= flagged | ~was_flagged  # It must not pass for a fix.
+    memory.first_run[present[flagged & ~was_flagged]] = run
+    memory.confirmed[present[flagged & was_flagged]] = True
+
+    judged = present[tracked]
+    verdicts.status[run, judged] = status[tracked]
+    verdicts.baseline_us[run, judged] = baseline[tracked]
+    verdicts.band_us[run, judged] = np.where(np.isnan(baseline), np.nan, band)[tracked]
+    verdicts.first_run[run, present[flagged]] = memory.first_run[present[flagged]]
+
+
+def _note_improvements(
+    figures: Figures, run: int, memory: _Memory, present: np.ndarray, improved: np.ndarray
+) -> None:
+    """An improvement that lasts becomes the baseline, so that losing it again is a regression."""
+    memory.improved_since[present[improved & (memory.improved_runs[present] == 0)]] = run
+    memory.improved_runs[present] = (memory.improved_runs[present] + 1) * improved
+    lasting = memory.improved_runs >= thresholds("history")["baseline"]["lasting_runs"]
+    for column in np.flatnonzero(lasting).tolist():
+        since = slice(memory.improved_since[column], run + 1)
+        memory.move(column, figures.values[since, column][figures.sound[since]])
+
+
+def _baseline_and_band(window: np.ndarray, step_us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rule = thresholds("history")
+    enough = (~np.isnan(window)).sum(axis=0) >= rule["baseline"]["least_runs"]
+    baseline = np.where(enough, np.maximum(_median(window), 0), np.nan)
+    flag = rule["flag"]
+    least = np.maximum(flag["share"] * baseline, flag["step_share"] * step_us)
+    return baseline, np.maximum(least, flag["deviations"] * _robust_deviation(window))
+
+
+def _robust_deviation(window: np.ndarray) -> np.ndarray:
+    """The noise, from the changes between neighbours, with outliers clipped.
+
+    Deviations from the median would grow with a slow drift, and so hide it for ever.
+    """
+    changes = np.abs(np.diff(window, axis=0))
+    clip = thresholds("history")["baseline"]["clip_factor"] * _median(changes)
+    count = np.maximum((~np.isnan(changes)).sum(axis=0), 1)
+    return np.asarray(np.sqrt(np.nansum(np.minimum(changes, clip) ** 2, axis=0) / count / 2))
+
+
+def _median(window: np.ndarray) -> np.ndarray:
+    """Of each column's known values. On so few, `np.nanmedian` takes ten times as long."""
+    ordered, count = np.sort(window, axis=0), (~np.isnan(window)).sum(axis=0)
+    columns = np.arange(window.shape[1])
+    return np.asarray((ordered[(count - 1) // 2, columns] + ordered[count // 2, columns]) / 2)

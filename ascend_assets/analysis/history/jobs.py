@@ -1,0 +1,83 @@
+"""The `jobs` table: where each job stands now, and which needs attention first."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from ascend_assets.analysis.history.nights import night_starts
+from ascend_assets.data import thresholds
+from ascend_assets.model.tables.history import FLAGGED, PARTS
+
+_HOURS_A_DAY = 24
+_HOUR = pd.Timedelta(hours=1)
+_GRAVEST_FIRST = ("confirmed", "suspect", "improved", "ok", "baseline")
+# With five working nights a week, every fifth gap is a weekend.
+_LONG_GAP_QUANTILE = 0.9
+
+
+def job_table(
+    runs: pd.DataFrame,
+    regressions: pd.DataFrame,
+    slowdowns: pd.DataFrame,
+    findings: pd.DataFrame,
+    now: pd.Timestamp,
+) -> pd.DataFrame:
+    """Most NPU time lost first; then most to win. Only the last runs' `findings` are read."""
+    if runs.empty:
+        return pd.DataFrame()
+    by_job = runs.assign(npus=runs["world_size"].fillna(runs["ranks"])).groupby("job")
+    last = runs.drop_duplicates("job", keep="last").set_index("job")
+    npus = by_job["npus"].last()
+    top = findings[findings["run"].isin(last["run"]) & ~findings["minor"]]
+    top = top.sort_values("recoverable_us", ascending=False, kind="stable")
+    top = top.drop_duplicates("job").set_index("job")
+    rhythms = {job: _rhythm(times.dropna().tolist(), now) for job, times in by_job["started_at"]}
+    lasting = slowdowns[slowdowns["outcome"].isin(FLAGGED)]
+    status = _status(regressions, lasting)
+    lost_share = _lost_share(lasting).reindex(status.index[status != "baseline"], fill_value=0)
+
+    jobs = pd.DataFrame.from_dict(rhythms, orient="index").assign(
+        status=status,
+        lost_npu_hours=lost_share * npus * _HOURS_A_DAY,
+        npus=npus,
+        runs=by_job.size(),
+        last_run=last["run"],
+        last_at=last["started_at"],
+        trust=last["trust"],
+        top_finding=top["title"],
+        recoverable_npu_hours=top["share_of_step"] * npus * _HOURS_A_DAY,
+    )
+    losses = jobs[["lost_npu_hours", "recoverable_npu_hours"]].astype(float).fillna(0)
+    order = losses.sort_values(list(losses), ascending=False, kind="stable").index
+    return jobs.loc[order].reset_index(names="job")
+
+
+def _status(regressions: pd.DataFrame, lasting: pd.DataFrame) -> "pd.Series[str]":
+    last_judged = regressions["run"].isin(regressions.groupby("job")["run"].last())
+    settled = regressions[last_judged & ~regressions["status"].isin(FLAGGED)]
+    # One better operator does not make a better job.
+    settled = settled[(settled["status"] != "improved") | settled["metric"].isin(("step", "call"))]
+    statuses = pd.concat([lasting.set_index("job")["outcome"], settled.set_index("job")["status"]])
+    gravity = statuses.map({name: at for at, name in enumerate(_GRAVEST_FIRST)})
+    return gravity.groupby("job").min().map(dict(enumerate(_GRAVEST_FIRST)))
+
+
+def _lost_share(lasting: pd.DataFrame) -> "pd.Series[float]":
+    """The step's own loss. If that is below its threshold, the loss of what is flagged in it."""
+    level = lasting["metric"].replace({"call": "step", **dict.fromkeys(PARTS, "part")})
+    by_level = lasting.groupby(["job", "setup", level])["step_share"].sum().unstack()
+    shares = by_level.reindex(columns=["step"])["step"].fillna(by_level.max(axis=1))
+    return shares.groupby("job").max().clip(upper=1)
+
+
+def _rhythm(times: Sequence[pd.Timestamp], now: pd.Timestamp) -> dict[str, Any]:
+    rule = thresholds("history")
+    nights = night_starts(times)[-rule["baseline"]["most_runs"] :]
+    if len(nights) < rule["nights"]["least_for_rhythm"]:
+        return {"usual_gap_hours": None, "overdue": False}
+    gaps = np.diff([(night - nights[0]) / _HOUR for night in nights])
+    usual, longer = np.median(gaps), np.quantile(gaps, _LONG_GAP_QUANTILE, method="lower")
+    overdue = (now - times[-1]) / _HOUR > longer + rule["nights"]["grace_share"] * usual
+    return {"usual_gap_hours": usual, "overdue": overdue}

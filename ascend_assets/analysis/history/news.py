@@ -1,0 +1,64 @@
+"""Which of history's findings are worth a message: those that hold now, not those of old runs."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from ascend_assets.data import thresholds
+
+
+@dataclass(frozen=True)
+class News:
+    kind: Literal["slowdown", "unusable", "straggler"]
+    position: int
+    """Its row in `slowdowns`, `runs` or `repeat_stragglers`."""
+    marks: frozenset[str]
+    """One for each run that shows it. The event is known if any mark is, so it stays one event
+    as later runs prolong it, and as a backfill moves its beginning."""
+
+
+def current_news(
+    tables: Mapping[str, pd.DataFrame], stragglers: pd.DataFrame, now: pd.Timestamp
+) -> list[News]:
+    limits, runs = thresholds("history")["notify"], tables["runs"]
+    retired = runs["started_at"].max() - pd.Timedelta(days=limits["current_days"])
+    last = runs.drop_duplicates("job", keep="last")
+    last = last[~(last["started_at"] < retired)]
+    fresh = runs["started_at"] >= now - pd.Timedelta(hours=limits["news_hours"])
+    unusable = runs[(runs["trust"] == "unusable") & (fresh | runs["run"].isin(last["run"]))]
+    return [
+        *_slowdowns(tables["slowdowns"], tables["regressions"], set(last["job"])),
+        *(
+            News("unusable", position, frozenset({f"unusable {run}"}))
+            for position, run in zip(unusable.index, unusable["run"], strict=True)
+        ),
+        *_cards(
+            tables["repeat_stragglers"], stragglers.merge(runs[["run", "started_at"]]), retired
+        ),
+    ]
+
+
+def _slowdowns(
+    slowdowns: pd.DataFrame, regressions: pd.DataFrame, jobs: set[str]
+) -> Iterator[News]:
+    confirmed = slowdowns[(slowdowns["outcome"] == "confirmed") & slowdowns["job"].isin(jobs)]
+    leading = confirmed[confirmed["leading"]]
+    flagged = regressions[regressions["first_run"].isin(leading["first_run"])]
+    marks = flagged["run"] + " " + flagged["op_type"].fillna(flagged["metric"])
+    # The step and compute are flagged with anything else, so they mark only their own events.
+    for position, row in zip(leading.index, leading.to_dict("records"), strict=True):
+        together = flagged["first_run"] == row["first_run"]
+        if pd.notna(row["op_type"]):
+            together &= flagged["op_type"].notna()
+        yield News("slowdown", position, frozenset("slowdown " + marks[together]))
+
+
+def _cards(cards: pd.DataFrame, stragglers: pd.DataFrame, retired: pd.Timestamp) -> Iterator[News]:
+    current = cards[cards["ongoing"] & (cards["last_at"] >= retired)]
+    for position, card in zip(current.index, current.to_dict("records"), strict=True):
+        host, device = card["host"], card["device"]
+        its = stragglers[(stragglers["host"] == host) & (stragglers["device"] == device)]
+        its = its[its["started_at"] >= card["first_at"]]
+        yield News("straggler", position, frozenset(f"straggler {host} {device} " + its["run"]))

@@ -1,0 +1,29 @@
+"""The outputs across runs, each after its inputs.
+
+An input that names a run's table is that table of all runs, with `job` and `run` columns. The
+others are `stored` (the list of runs), `accepted` (run keys), `lang` and `now`.
+"""
+
+from ascend_assets.analysis.history.jobs import job_table
+from ascend_assets.analysis.history.regressions import regression_table
+from ascend_assets.analysis.history.runs import run_table
+from ascend_assets.analysis.history.sightings import new_operator_table, repeat_straggler_table
+from ascend_assets.analysis.history.slowdowns import slowdown_table
+from ascend_assets.catalog.output import Output
+from ascend_assets.model.tables.history import (
+    JOBS,
+    NEW_OPERATORS,
+    REGRESSIONS,
+    REPEAT_STRAGGLERS,
+    RUNS,
+    SLOWDOWNS,
+)
+
+HISTORY_OUTPUTS = (
+    Output(RUNS, run_table, ("stored", "overview", "health", "run_metrics", "accepted", "lang")),
+    Output(REGRESSIONS, regression_table, ("runs", "run_metrics")),
+    Output(SLOWDOWNS, slowdown_table, ("runs", "regressions")),
+    Output(REPEAT_STRAGGLERS, repeat_straggler_table, ("runs", "stragglers")),
+    Output(NEW_OPERATORS, new_operator_table, ("runs", "run_metrics")),
+    Output(JOBS, job_table, ("runs", "regressions", "slowdowns", "findings", "now")),
+)

@@ -1,0 +1,43 @@
+import sys
+from typing import Annotated, Literal
+
+import typer
+
+from ascend_assets.cli.flags import Home, Lang
+from ascend_assets.model.errors import UsageError
+
+
+def command(
+    sql: Annotated[
+        str | None,
+        typer.Argument(metavar="SQL", help="One SELECT in DuckDB's dialect, or - for stdin."),
+    ] = None,
+    home: Home = None,
+    output_format: Annotated[
+        Literal["table", "csv", "json"], typer.Option("--format", help="How to print the rows.")
+    ] = "table",
+    tables: Annotated[bool, typer.Option("--tables", help="List the tables.")] = False,
+    columns: Annotated[
+        str | None, typer.Option(metavar="TABLE", help="List and explain a table's columns.")
+    ] = None,
+    lang: Lang = "en",
+) -> None:
+    """Ask the stored runs a question in SQL. Nothing can be changed.
+
+    Every table has its own name, and a run's tables have the columns job and run.
+
+    \b
+    Example:
+      ascend-assets query "SELECT job, run, step_us FROM runs ORDER BY started_at"
+    """
+    if (sql is not None) + tables + (columns is not None) != 1:
+        raise UsageError("query.usage")
+
+    from ascend_assets.report.query_output import FORMATS
+    from ascend_assets.workflows.query import list_columns, list_tables, query
+
+    if sql is not None:
+        rows = query(sys.stdin.read() if sql == "-" else sql, home)
+    else:
+        rows = list_tables(lang) if columns is None else list_columns(columns, lang)
+    sys.stdout.write(FORMATS[output_format](rows))

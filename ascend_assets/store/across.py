@@ -1,0 +1,72 @@
+"""One table of many folders as one Arrow dataset, which pandas and DuckDB both read."""
+
+import functools
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.dataset as ds
+from pyarrow.fs import LocalFileSystem
+
+from ascend_assets.model.table import Kind, Table
+from ascend_assets.store.folders import StoredRun
+from ascend_assets.store.tables import parquet_file
+
+RUN_LABELS = ("job", "run")
+
+_TYPES: dict[Kind, pa.DataType] = {
+    "text": pa.large_string(),
+    "int": pa.int64(),
+    "float": pa.float64(),
+    "bool": pa.bool_(),
+    "time": pa.timestamp("us", "UTC"),
+}
+_NULLABLE = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
+
+
+@dataclass(frozen=True)
+class Source:
+    """A folder of tables, and the values of the columns that say whose rows they are."""
+
+    folder: Path
+    labels: Mapping[str, str]
+
+    @classmethod
+    def of_run(cls, run: StoredRun) -> "Source":
+        return cls(run.folder, {"job": storable(run.marker.job), "run": run.key})
+
+    @functools.cached_property
+    def condition(self) -> ds.Expression:
+        """True of all its rows. It fills their columns, and lets a filter skip the file."""
+        equalities = (ds.field(name) == value for name, value in self.labels.items())
+        return functools.reduce(operator.and_, equalities, ds.scalar(True))
+
+
+def storable(name: str) -> str:
+    """A file name's undecodable bytes spelled out, as Arrow holds only UTF-8."""
+    return name.encode(errors="backslashreplace").decode()
+
+
+def dataset(table: Table, sources: Sequence[Source], labels: Sequence[str] = ()) -> ds.Dataset:
+    """With today's columns: one added since is empty, and a folder without the table is skipped."""
+    types = dict.fromkeys(labels, pa.string()) | {c.name: _TYPES[c.kind] for c in table.columns}
+    files = ((os.fspath(parquet_file(each.folder, table.name)), each) for each in sources)
+    found = {file: source for file, source in files if os.path.isfile(file)}  # noqa: PTH113
+    return ds.FileSystemDataset.from_paths(
+        list(found),
+        schema=pa.schema(types),
+        format=ds.ParquetFileFormat(pre_buffer=False),
+        filesystem=LocalFileSystem(),
+        partitions=[source.condition for source in found.values()],
+    )
+
+
+def read_across(table: Table, sources: Sequence[Source]) -> pd.DataFrame:
+    """The table of these runs, with `job` and `run`. Raises Arrow's errors for a damaged file."""
+    rows = dataset(table, sources, RUN_LABELS).to_table().combine_chunks()
+    frame: pd.DataFrame = rows.to_pandas(types_mapper=_NULLABLE.get)
+    return frame

@@ -7,7 +7,8 @@ import pandas as pd
 
 from ascend_assets.analysis.ranges import holes, ranges_of, ranges_text
 from ascend_assets.data import thresholds
-from ascend_assets.model.digest import NO_STEP, Digest
+from ascend_assets.model.capture import Capture
+from ascend_assets.model.digest import NO_STEP, CaptureDigest, Digest
 from ascend_assets.model.message import SEVERITIES, Message, Problem, problem
 from ascend_assets.model.options import Options
 from ascend_assets.model.pipes import RATIOS
@@ -17,6 +18,8 @@ Located = tuple[int | None, Problem]
 """A problem, and the position of its capture in the run; None when it is the run's own."""
 
 _MUST_MATCH = ("cann_version", "framework_version", "level", "metrics", "chip", "world_size")
+_EXPORTED_EMPTY = ("no_kernels", "only_placeholders", "exporting", "export_failed")
+_STATISTIC_DOUBTS = ("statistic_mismatch", "unreadable", "no_kernels")
 
 
 def health_table(
@@ -58,7 +61,15 @@ def _capture_problems(digest: Digest) -> Iterator[Located]:
             )
             values: dict[str, Any] = {"capture": capture.name, "rank": ranks_at[position]}
             problems.append(Problem("no_kernel_table", "error", Message(key, values)))
+        if read.source is None and _may_be_empty_cycle(capture.info.schedule, problems):
+            problems.append(Problem("incomplete_capture", "warning", Message("health.empty_cycle")))
         yield from ((position, each) for each in problems)
+
+
+def _may_be_empty_cycle(schedule: dict[str, int] | None, problems: list[Problem]) -> bool:
+    """A job that ends just as a cycle begins leaves a capture that was exported without kernels."""
+    repeats = schedule is not None and schedule.get("repeat", 0) != 1
+    return repeats and any(each.check in _EXPORTED_EMPTY for each in problems)
 
 
 def _run_problems(digest: Digest, captures: pd.DataFrame) -> Iterator[Problem]:
@@ -91,7 +102,9 @@ def _missing_ranks(digest: Digest) -> Iterator[Problem]:
     # Without a world size, only a hole between two ranks shows that one is missing.
     absent = holes(present, range(world_size) if world_size else range(present[0], present[-1]))
     missing = sum(map(len, absent))
-    if missing > sum(info.rank is None for info in infos):
+    if missing and digest.run.singled_out:
+        yield problem("single_rank", "info", rank=present[0], size=world_size)
+    elif missing > sum(info.rank is None for info in infos):
         values: dict[str, Any] = {
             "count": missing,
             "ranks": ranges_text(absent),
@@ -143,12 +156,18 @@ def _step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[Located]:
         if found_missing := _missing_steps(seen, in_any_rank, schedule):
             yield position_of[rank], found_missing
     for rank, share in _rows_short_of_step_trace(digest).items():
-        read = digest.captures[position_of[rank]][1]
-        if not any(each.severity == "error" for each in read.problems):
-            found = problem(
-                "less_than_step_trace", "error", file=str(read.source_file), share=share
-            )
-            yield position_of[rank], found
+        if found_short := _short_of_step_trace(*digest.captures[position_of[rank]], share):
+            yield position_of[rank], found_short
+
+
+def _short_of_step_trace(capture: Capture, read: CaptureDigest, share: float) -> Problem | None:
+    """Rows are lost, unless op_statistic vouches for them or their loss is named already."""
+    if any(each.severity == "error" for each in read.problems):
+        return None
+    file = str(read.source_file)
+    if capture.files.statistics and all(p.check not in _STATISTIC_DOUBTS for p in read.problems):
+        return problem("step_trace_mismatch", "warning", file=file, share=share)
+    return problem("less_than_step_trace", "error", file=file, share=share)
 
 
 def _missing_steps(

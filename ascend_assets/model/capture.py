@@ -24,6 +24,8 @@ class CaptureFiles:
     analysis_database: Path | None = None
     step_trace: Path | None = None
     communication: Path | None = None
+    spare_kernels: tuple[Path, ...] = ()
+    """The same kernels in another export, read only if `kernels` is damaged."""
 
 
 @dataclass(frozen=True)
@@ -92,3 +94,5 @@ class Run:
     """An ASCII slug, safe as a folder name and as a partition key."""
     captures: tuple[Capture, ...]
     problems: tuple[Problem, ...] = ()
+    singled_out: bool = False
+    """The user named this one capture, so its job's other ranks are not missed."""

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -109,7 +109,7 @@ def _pooled_run(path: Path) -> tuple[Run, bool]:
     captures = tuple(capture for run in found.runs for capture in run.captures)
     problems = (*found.problems, *(each for run in found.runs for each in run.problems))
     if len(found.runs) == 1:
-        return Run(found.runs[0].job, found.runs[0].name, captures, problems), False
+        return replace(found.runs[0], problems=problems), False
     pooled = problem(_POOLED, "warning", count=len(found.runs))
     return Run("pooled", f"{len(found.runs)}-runs", captures, (pooled, *problems)), True
 

@@ -127,3 +127,12 @@ def test_an_hour_without_kernels_is_flagged(tmp_path):
     path = write(tmp_path / "k.csv", [Kernel("Add", 1, 0), Kernel("Add", 1, 3600e6)])
 
     assert "3,600 s" in health_of(path)["long_pause"]["message"]
+
+
+def test_no_rows_are_lost_if_op_statistic_agrees_and_only_the_step_table_does_not(tmp_path):
+    write(tmp_path / "kernel_details.csv", [Kernel("Add", 10)])
+    write(tmp_path / "op_statistic.csv", "OP Type,Count,Total Time(us)\nAdd,1,10\n")
+    steps = "Step,Computing,Communication(Not Overlapped),Free\n1,900,50,50\n"
+    write(tmp_path / "step_trace_time.csv", steps)
+
+    assert complaints(tmp_path) == {"step_trace_mismatch": "warning"}

@@ -153,3 +153,17 @@ def test_past_a_limit_none_of_the_file_counts(tmp_path, monkeypatch, limit, cont
 
     assert totals(read) == {}
     assert cause in message(read, "unreadable")
+
+
+def test_zeros_that_a_crash_left_in_place_of_rows_are_a_loss(tmp_path):
+    read = digest(write(tmp_path / "k.csv", text_of(rows_of()) + "\0" * 4096 + "\n"))
+
+    assert totals(read) == TOTALS
+    assert checks(read) == {"ragged_rows": "error"}
+
+
+def test_rows_that_were_pasted_twice_are_named(tmp_path):
+    read = digest(write(tmp_path / "k.csv", text_of(rows_of()) * 2))
+
+    assert checks(read) == {"repeated_rows": "warning"}
+    assert "about 4 kernels" in message(read, "repeated_rows")

@@ -89,7 +89,23 @@ def test_impossible_counters_are_flagged_and_kept_out_of_weighted_ratios_and_the
 
 def test_old_start_times_without_a_unit_are_nanoseconds(tmp_path):
     text = "OP Type,Task Start Time,Task Duration(us)\n"
-        "Cast,542118179416190,1\nCast,542118179419190,1\n"
+    text += "Cast,542118179416190,1\nCast,542118179419190,1\n"
     (step,) = digest(write(tmp_path / "k.csv", text)).parts["timeline"].to_pylist()
 
     assert (step["computing_us"], step["free_us"]) == (2, 2)
+
+
+def test_a_cube_ratio_stays_one_when_the_vector_columns_were_deleted(tmp_path):
+    table = "Name,Type,Duration(us),aic_mac_ratio,aic_mte2_ratio\na,TransData,3,0,0.7\n"
+    (row,) = digest(write(tmp_path / "k.csv", table)).parts["totals"].to_pylist()
+
+    assert (row["aic_mte2_ratio_sum"], row["aiv_mte2_ratio_calls"]) == (0.7, 0)
+
+
+def test_a_stray_kernel_in_the_last_step_does_not_reorder_the_steps(tmp_path):
+    # MindSpore put the kernel at 10 us, which lay in no step's window, into the last step.
+    steps = {0: 1, 10: 3, 20: 2, 30: 2, 40: 3, 50: 3}
+    kernels = [Kernel("Add", 10, start, step=step) for start, step in steps.items()]
+    timeline = digest(write(tmp_path / "k.csv", kernels)).parts["timeline"].to_pydict()
+
+    assert (timeline["step"], timeline["computing_us"]) == ([1, 2, 3], [20, 20, 20])

@@ -187,3 +187,20 @@ def test_start_times_keep_every_nanosecond(tmp_path):
     read = digest(write(tmp_path / "k.csv", KERNELS))
 
     assert read.parts["timeline"]["start_ns"].to_pylist() == [1_764_246_877_073_569_641]
+
+
+@pytest.mark.parametrize(
+    "label", ["Total:", "Subtotal", "Average", "Add Total", "Add 汇总", "小计"]
+)
+def test_a_spreadsheets_subtotals_are_not_kernels(tmp_path, label):
+    rows = rows_of()
+    added = ["", "", label, "", "", "5.25", *[""] * 10]
+    read = digest(write(tmp_path / "k.csv", [*rows[:3], added, *rows[3:]]))
+
+    assert (totals(read), checks(read)) == (TOTALS, {"total_rows": "warning"})
+
+
+def test_the_operator_sum_is_not_a_total(tmp_path):
+    read = digest(write(tmp_path / "k.csv", "Name,Type,Duration(us)\nSum,Sum,5\nSum,,5\n"))
+
+    assert totals(read) == {"Sum": (1, 5)}

@@ -83,7 +83,7 @@ def moved(capture: Capture, old: Path, new: Path) -> Capture:
 
 def _paths(files: CaptureFiles) -> list[Path]:
     single = (files.database, files.analysis_database, files.step_trace, files.communication)
-    return [*files.kernels, *files.statistics, *filter(None, single)]
+    return [*files.kernels, *files.spare_kernels, *files.statistics, *filter(None, single)]
 
 
 def _unpack_captures(captures: list[Capture], archive: Path, folder: Path) -> list[Capture]:

@@ -20,6 +20,8 @@ class Pick:
 
     files: list[File] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
+    older: list[File] = field(default_factory=list)
+    """Those that their names show to be earlier exports of the same kernels."""
 
     @property
     def has_content(self) -> bool:
@@ -66,6 +68,7 @@ def _choose(files: list[File], pick: Pick) -> None:
     if twins:
         pick.problems.append(passed_over("twin_table", "info", chosen[0], twins))
     if older:
+        pick.older += older
         pick.problems.append(passed_over("older_export", "info", chosen[0], older))
     if strangers:
         pick.problems.append(passed_over("unread_table", "warning", chosen[0], strangers))

@@ -7,6 +7,7 @@ from typing import Self
 
 from ascend_assets.model.capture import Capture
 from ascend_assets.model.profiler_schedule import Schedule
+from ascend_assets.readers.captures.names import process_in
 
 Span = tuple[int, int]
 Identity = tuple[object, ...]
@@ -172,7 +173,8 @@ def _slots(capture: Capture, rank: int | None) -> tuple[list[Slot], list[Slot]]:
         rivals = (info.host, None) if info.host else ("any",)
         return held, [("device", host, device) for device in info.devices for host in rivals]
     # With nothing else to go by, two tables that start in the same instant are one process's.
-    instant: list[Slot] = [("start", info.started_ns)] if info.started_ns else []
+    process = process_in(capture.path.name)
+    instant: list[Slot] = [("start", info.started_ns, process)] if info.started_ns else []
     return instant, instant
 
 

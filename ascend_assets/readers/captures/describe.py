@@ -11,6 +11,7 @@ from ascend_assets.model.errors import AscendAssetsError
 from ascend_assets.model.message import Message, Problem, problem
 from ascend_assets.readers.captures import archives
 from ascend_assets.readers.captures.choice import Pick
+from ascend_assets.readers.captures.gathered import with_gathered_files
 from ascend_assets.readers.captures.metadata import read_metadata
 from ascend_assets.readers.captures.names import archive_stem
 from ascend_assets.readers.captures.scan import scan
@@ -48,7 +49,7 @@ def describe(
 
 
 def _describe_one(sighting: Sighting) -> Capture:
-    tables, problems = _looked_into(sighting.tables)
+    tables, problems = _looked_into(with_gathered_files(sighting.tables))
     sighting = replace(sighting, tables=tables)
     files = tables.capture_files()
     metadata = read_metadata(sighting, files)
@@ -81,7 +82,7 @@ def _looked_into(tables: Tables) -> tuple[Tables, list[Problem]]:
     if header_only and file.size < _END_BYTES and tables.spare_kernels.has_content:
         read = tables.spare_kernels.files[0].name
         note = problem("other_export", "info", file=file.name, read=read)
-        return replace(tables, kernels=tables.spare_kernels), [note]
+        return replace(tables, kernels=tables.spare_kernels, spare_kernels=Pick()), [note]
     return tables, []
 
 

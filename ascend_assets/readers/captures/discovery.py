@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ascend_assets.model.capture import Capture, Run
@@ -63,6 +63,8 @@ def find_runs(
         clock_slack_seconds=clock_slack_seconds,
         across_jobs=True,
     )
+    if len(captures) == 1 and resolved_root(path).is_relative_to(captures[0].path):
+        runs = (replace(runs[0], singled_out=True),)
     return Found(runs, tuple(problems))
 
 

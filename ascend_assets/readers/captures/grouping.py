@@ -14,11 +14,11 @@ from ascend_assets.readers.captures.layout import Layout, Place, place_of
 from ascend_assets.readers.captures.merging import merge_labelled, merge_timed, merge_upwards
 from ascend_assets.readers.captures.run_names import RunNamer
 
-_MACHINE_FOLDER = re.compile(
-    r"(host|node|worker|server|machine|pod|rank|device|npu|card)[\W_]*(\d.*|[a-z])"
-    r"|\d+([._-]\d+){3}",
+_HOST_FOLDER = re.compile(
+    r"(host|node|worker|server|machine|pod)[\W_]*(\d.*|[a-z])|\d{1,3}([._-]\d{1,3}){3}",
     re.IGNORECASE,
 )
+_DEVICE_FOLDER = re.compile(r"(rank|device|npu|card)[\W_]*(\d.*|[a-z])", re.IGNORECASE)
 
 Label = tuple[str, str | None]
 """A job, and the run that the layout names, if it does."""
@@ -93,12 +93,17 @@ def _seeds(
 
 
 def _placed(capture: Capture, place: Place) -> Capture:
-    """A layout's host beats the metadata's, which is often a container's id. Its rank does not."""
-    if place.host is None and place.rank is None:
+    """A layout's host beats the metadata's, which is often a container's id. Its rank does not.
+
+    Without a layout, a folder such as `node3` names the host of a capture that has no rank or host.
+    """
+    info, host = capture.info, place.host
+    if host is None and info.host is None and info.rank is None:
+        host = next(filter(_HOST_FOLDER.fullmatch, reversed(place.folders)), None)
+    if host is None and place.rank is None:
         return capture
-    info = capture.info
     rank = place.rank if info.rank is None else info.rank
-    return replace(capture, info=replace(info, host=place.host or info.host, rank=rank))
+    return replace(capture, info=replace(info, host=host or info.host, rank=rank))
 
 
 def _may_be_one_job(one: Cluster, other: Cluster) -> bool:
@@ -109,9 +114,8 @@ def _may_be_one_job(one: Cluster, other: Cluster) -> bool:
 def _lies_in_machine_folder(cluster: Cluster) -> bool:
     if not cluster.folders:
         return True
-    return cluster.folders[0] in cluster.hosts or bool(
-        _MACHINE_FOLDER.fullmatch(cluster.folders[0])
-    )
+    top = cluster.folders[0]
+    return top in cluster.hosts or any(p.fullmatch(top) for p in (_HOST_FOLDER, _DEVICE_FOLDER))
 
 
 def _members(cluster: Cluster) -> tuple[Capture, ...]:

@@ -71,7 +71,7 @@ def _clocks_may_differ(one: Cluster, other: Cluster) -> bool:
     if one.ranked and other.ranked:
         return True
     hosts = one.hosts | other.hosts
-    return not (one.anonymous or other.anonymous) and len(hosts - {None}) > 1
+    return not (one.anonymous or other.anonymous) and (len(hosts) > 1 or None in hosts)
 
 
 def _sweep(clusters: list[Cluster], fits: Allowed) -> list[Cluster]:

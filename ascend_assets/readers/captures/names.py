@@ -69,7 +69,7 @@ _DATABASE = re.compile(
 _PROF = re.compile(r"PROF_\d+_\d{14,17}_\w+")
 _DEVICE = re.compile(r"device_(\d{1,5})")
 _RANK = re.compile(r"(?<![a-z0-9])rank[_-]?(\d{1,6})(?!\d)", re.IGNORECASE)
-_WORKER = re.compile(r"(?P<worker>.+)_\d+_\d{14}[\d.]*_ascend_(pt|ms)")
+_WORKER = re.compile(r"(?P<worker>.+)_(?P<pid>\d+)_\d{14}[\d.]*_ascend_(pt|ms)")
 _STAMP = re.compile(r"_(\d{14})[\d.]*_")
 _KERNEL_EVIDENCE = "OPPROF_"
 
@@ -161,6 +161,12 @@ def host_in(name: str) -> str | None:
     """The worker in a framework's folder name: the host, unless the user named it for a rank."""
     found = _WORKER.fullmatch(name)
     return found["worker"] if found and rank_in(name) is None else None
+
+
+def process_in(name: str) -> tuple[str, str] | None:
+    """The worker and the process id in a framework's folder name."""
+    found = _WORKER.fullmatch(name)
+    return (found["worker"], found["pid"]) if found else None
 
 
 def stamp_in(name: str) -> str:

@@ -21,7 +21,7 @@ class Tables:
 
     kernels: Pick = field(default_factory=Pick)
     spare_kernels: Pick = field(default_factory=Pick)
-    """The same kernels in another export, in case the first has only its header."""
+    """The same kernels in another export, in case the first is damaged or has only its header."""
     statistics: Pick = field(default_factory=Pick)
     database: Pick = field(default_factory=Pick)
     analysis_database: Pick = field(default_factory=Pick)
@@ -48,6 +48,7 @@ class Tables:
             analysis_database=one(self.analysis_database),
             step_trace=one(self.step_trace),
             communication=one(self.communication),
+            spare_kernels=tuple(Path(file.path) for file in self.spare_kernels.files if file.size),
         )
 
 

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -15,6 +15,7 @@ from ascend_assets.model.digest import NO_DEVICE, NO_STEP, SCHEMAS, CaptureDiges
 from ascend_assets.model.errors import InputError
 from ascend_assets.model.message import Problem, Severity, problem
 from ascend_assets.model.options import Filter
+from ascend_assets.readers.captures.names import parse_file_name
 from ascend_assets.readers.digest.counters import median_vote
 from ascend_assets.readers.digest.cross_check import cross_check
 from ascend_assets.readers.digest.kernels import KernelReading
@@ -57,20 +58,13 @@ class _Reader:
     loose_statistics: list[Path] = field(default_factory=list)
 
     def kernels(self) -> CaptureDigest:
-        """From the kernel table; from the database if that has more; else from op_statistic."""
-        source, reading = self._from_tables()
+        """From the kernel table; from another export that has more; else from op_statistic."""
+        source, reading = self._from_tables(self.capture.files.kernels)
         statistics, statistic_problems = self._statistics()
         expected = sum(row["calls"] for row in statistics)
         damaged = reading.rows_lost or self.problems or reading.counts["compute"] < expected
-        if self.capture.files.database and (damaged or not reading.rows):
-            from_database = self._from_database(self.capture.files.database)
-            if from_database.rows > reading.rows:
-                lost = [found for faults in reading.faults for found in faults.problems()]
-                self.problems = _as_warnings([*self.problems, *lost])
-                if self.capture.files.kernels:
-                    file = from_database.faults[0].file
-                    self.problems.append(problem("read_from_database", "warning", file=file))
-                source, reading = "database", from_database
+        if damaged or not reading.rows:
+            source, reading = self._from_other_export(source, reading)
 
         if reading.counts["compute"]:
             self.problems += _as_warnings(statistic_problems)
@@ -123,9 +117,25 @@ class _Reader:
             if rows
         }
 
-    def _from_tables(self) -> tuple[str, KernelReading]:
+    def _from_other_export(self, source: str, reading: KernelReading) -> tuple[str, KernelReading]:
+        """The database or the spare table, if one has more rows than `reading`."""
+        files, other_source, other = self.capture.files, source, reading
+        if files.database:
+            other_source, other = "database", self._from_database(files.database)
+        if files.spare_kernels and other.rows <= reading.rows:
+            other_source, other = self._from_tables(files.spare_kernels)
+        if other.rows <= reading.rows:
+            return source, reading
+        lost = [found for faults in reading.faults for found in faults.problems()]
+        self.problems = _as_warnings([*self.problems, *lost])
+        if files.kernels:
+            check = "read_from_database" if other_source == "database" else "read_from_spare"
+            self.problems.append(problem(check, "warning", file=other.faults[0].file))
+        return other_source, other
+
+    def _from_tables(self, paths: Sequence[Path]) -> tuple[str, KernelReading]:
         source, reading = "kernel_details", KernelReading(self.row_filter, self.threads)
-        for path in self.capture.files.kernels:
+        for path in paths:
             name, table = self._name(path), None
             with self._sparing("unreadable"):
                 table = open_table(path, name, [KERNELS, STATISTICS], on_bytes=self.on_bytes)
@@ -203,6 +213,9 @@ class _Reader:
         for folder in path.parts[-3:-1]:
             if found := re.fullmatch(r"device_(\d{1,6})", folder):
                 return int(found[1])
+        # op_summary_<device>_<model>: a lone number could be anything that a person counted.
+        if (name := parse_file_name(path.name)) and len(name.part) > 1:
+            return name.part[0]
         devices = self.capture.info.devices
         return devices[0] if len(devices) == 1 else NO_DEVICE
 

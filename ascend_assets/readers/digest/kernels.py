@@ -95,6 +95,9 @@ class KernelReading:
             problems.append(problem("no_start_times", "info", file=file))
         elif untimed:
             problems.append(problem("some_start_times", "warning", file=file, count=untimed))
+        repeats, most = self._timeline.coinciding, thresholds("health")["most_coinciding_share"]
+        if repeats > self.counts["compute"] * most and not rounded:
+            problems.append(problem("repeated_rows", "warning", file=file, count=repeats))
         if derived := self.counts["derived_types"]:
             total = self.counts["compute"]
             problems.append(problem("types_from_names", "info", count=derived, total=total))

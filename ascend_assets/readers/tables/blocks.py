@@ -133,7 +133,7 @@ def _records(lines: list[str], dialect: Dialect) -> Iterator[tuple[int, list[str
         cells, used = split_line(lines[offset].rstrip("\r"), header.delimiter), 1
         if cells is None:
             cells, used = _spanning_lines(lines[offset : offset + _LINES_PER_CELL], dialect)
-        if cells is None:
+        if cells is None or "\0" in lines[offset]:  # A crash leaves zeros where rows were to go.
             yield offset, None
         elif any(map(str.isalnum, "".join(cells))) and not _repeats_header(cells, header):
             yield offset, cells if len(cells) in (dialect.width, len(header.cells)) else None

@@ -10,10 +10,9 @@ import numpy as np
 import pyarrow as pa
 
 from ascend_assets.model.errors import InputError
-from ascend_assets.model.pipes import RATIOS
 from ascend_assets.readers.tables.blocks import Block
 from ascend_assets.readers.tables.database import columns_of, open_database
-from ascend_assets.readers.tables.layouts import KERNELS
+from ascend_assets.readers.tables.layouts import KERNELS, RATIO_HEADERS
 from ascend_assets.readers.tables.numbers import MISSING
 
 _BATCH_ROWS = 50_000
@@ -30,7 +29,7 @@ _TEXT_COLUMNS = {
     "output_formats": "outputFormats",
 }
 _COUNTERS = {
-    **{name: field for field in (*RATIOS, "cycles") for name in KERNELS.numbers[field]},
+    **{name: field for field in (*RATIO_HEADERS, "cycles") for name in KERNELS.numbers[field]},
     "aic_total_time": "cube_us",
     "total_time": "cube_us",
     "aiv_total_time": "vector_us",

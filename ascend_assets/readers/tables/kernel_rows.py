@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from ascend_assets.model.digest import NO_STEP
 from ascend_assets.model.pipes import RATIOS
 from ascend_assets.readers.tables.blocks import START, Block
+from ascend_assets.readers.tables.layouts import SHARED_PIPES
 from ascend_assets.readers.tables.op_types import (
     Role,
     clean_text,
@@ -45,15 +46,20 @@ class KernelRows:
         return number_column(self.cells, name)
 
 
+def _has(cells: pa.Table, name: str) -> bool:
+    """`column_names` would make a new list of all the names, dozens of times a block."""
+    return bool(cells.schema.get_field_index(name) >= 0)
+
+
 def text_column(cells: pa.Table, name: str) -> pa.Array:
-    if name not in cells.column_names:
+    if not _has(cells, name):
         return pa.nulls(cells.num_rows, pa.string())
     column = cells[name]
     return column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
 
 
 def number_column(cells: pa.Table, name: str) -> np.ndarray:
-    if name not in cells.column_names:
+    if not _has(cells, name):
         return np.full(cells.num_rows, np.nan)
     return np.asarray(cells[name].to_numpy(), np.float64)
 
@@ -123,6 +129,9 @@ def _is_total_row(cells: pa.Table) -> np.ndarray:
     for name in ("name", "op_type"):
         if bare.any():
             bare &= per_distinct(text_column(cells, name), is_total_label)
+    if bare.any():  # Sum is an operator too, and then it has a name besides its type.
+        is_sum = per_distinct(text_column(cells, "op_type"), lambda op_type: op_type == "Sum")
+        bare &= ~(is_sum & per_distinct(text_column(cells, "name"), bool))
     return bare
 
 
@@ -153,9 +162,9 @@ def _roles(op_types: pa.Array, cores: pa.Array, names: pa.Array) -> np.ndarray:
 
 
 def _starts(cells: pa.Table) -> tuple[np.ndarray, bool]:
-    if "start_ns" in cells.column_names:
+    if _has(cells, "start_ns"):
         return cells["start_ns"].fill_null(NO_START).to_numpy(), False
-    if START in cells.column_names or "start_in_ns" not in cells.column_names:
+    if _has(cells, START) or not _has(cells, "start_in_ns"):
         return parse_starts(text_column(cells, START))
     return parse_starts(text_column(cells, "start_in_ns"), in_ns=True)
 
@@ -164,11 +173,10 @@ def _ratios(cells: pa.Table) -> dict[str, np.ndarray]:
     """The ratio columns that the table has, each on the side that the kernel used."""
     columns = cells.column_names
     ratios = {name: number_column(cells, name) for name in RATIOS if name in columns}
-    has_vector_side = {"vector_us", "aiv_scalar_ratio", "aiv_mte2_ratio"} & {*columns}
-    if "aic_mac_ratio" in ratios and not has_vector_side:
-        vector_only = ratios["aic_mac_ratio"] == 0
-        for pipe in ("scalar", "mte2"):
-            if (shared := ratios.get(f"aic_{pipe}_ratio")) is not None:
-                ratios[f"aic_{pipe}_ratio"] = shared * ~vector_only
-                ratios[f"aiv_{pipe}_ratio"] = shared * vector_only
+    for pipe in SHARED_PIPES:
+        if f"{pipe}_ratio" in columns and f"aic_{pipe}_ratio" not in columns:
+            shared = number_column(cells, f"{pipe}_ratio")
+            vector_only = number_column(cells, "aic_mac_ratio") == 0
+            ratios[f"aic_{pipe}_ratio"] = shared * ~vector_only
+            ratios[f"aiv_{pipe}_ratio"] = shared * vector_only
     return ratios

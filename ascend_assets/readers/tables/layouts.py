@@ -4,20 +4,25 @@ from ascend_assets.model.pipes import RATIOS
 from ascend_assets.readers.tables.blocks import START
 from ascend_assets.readers.tables.header import Layout
 
+SHARED_PIPES = ("scalar", "mte2")
+"""Where one core does the work of both sides, `kernel_rows` gives these to the side that worked."""
 _DEVICE = ("Device_id",)
 
 
+def _unprefixed(pipe: str) -> tuple[str, ...]:
+    """Chips with one core for both sides (310, 910A) drop the prefix, and 310B adds `_exe`."""
+    return f"{pipe}_ratio", f"{pipe}_exe_ratio"
+
+
 def _ratio_headers(ratio: str) -> tuple[str, ...]:
-    """Chips with one core for both sides (310, 910A) drop the prefix, and 310B adds `_exe`.
-
-    Their shared scalar and mte2 pipes are read as `aic_`; `kernel_rows` moves them to `aiv_`
-    for kernels that did not use the cube.
-    """
     pipe = ratio.split("_")[1]
-    if ratio in ("aiv_scalar_ratio", "aiv_mte2_ratio"):
-        return (ratio,)
-    return ratio, f"{pipe}_ratio", f"{pipe}_exe_ratio"
+    return (ratio,) if pipe in SHARED_PIPES else (ratio, *_unprefixed(pipe))
 
+
+RATIO_HEADERS = {
+    **{ratio: _ratio_headers(ratio) for ratio in RATIOS},
+    **{f"{pipe}_ratio": _unprefixed(pipe) for pipe in SHARED_PIPES},
+}
 
 KERNELS = Layout(
     texts={
@@ -43,7 +48,7 @@ KERNELS = Layout(
         "vector_us": ("aiv_time(us)",),
         "cycles": ("aic_total_cycles", "total_cycles"),
         "cube_utilization": ("cube_utilization(%)",),
-        **{ratio: _ratio_headers(ratio) for ratio in RATIOS},
+        **RATIO_HEADERS,
     },
     required=[("duration_us",), ("op_type", "name")],
 )

@@ -9,7 +9,10 @@ from ascend_assets.readers.tables.numbers import MISSING
 UNKNOWN_TYPE = "(unknown)"
 
 _COLLECTIVE_WORDS = r"hccl|hcom|reduce|gather|scatter|all_?to_?all|broadcast|send|recv|receive"
-_TOTAL_LABELS = {"", "total", "totals", "sum", "grand total", "合计", "总计", "汇总"}
+_TOTAL_LABEL = re.compile(
+    r"(sum|avg|(.* )?(totals?|subtotal|average)|.*(合计|总计|汇总|小计|总和|平均值?))?[:：]?",
+    re.IGNORECASE,
+)
 _TYPE = r"[A-Z][A-Za-z0-9]*"
 _NAME_PATTERNS = tuple(
     re.compile(pattern)
@@ -74,4 +77,4 @@ def is_collective_task(name: str) -> bool:
 
 def is_total_label(text: str) -> bool:
     """Whether a person would put this before a sum that they added below the rows."""
-    return text.casefold() in _TOTAL_LABELS
+    return _TOTAL_LABEL.fullmatch(text) is not None

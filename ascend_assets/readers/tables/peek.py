@@ -14,8 +14,9 @@ from ascend_assets.readers.tables.database import columns_of, open_database
 from ascend_assets.readers.tables.encoding import decode_narrow
 from ascend_assets.readers.tables.header import Layout, split_line
 from ascend_assets.readers.tables.kernel_rows import id_column, kernel_rows
-from ascend_assets.readers.tables.layouts import KERNELS, STEP_TRACE
+from ascend_assets.readers.tables.layouts import KERNELS, STATISTICS, STEP_TRACE
 from ascend_assets.readers.tables.numbers import readings
+from ascend_assets.readers.tables.start_times import is_abridged
 from ascend_assets.readers.tables.table_file import open_table
 
 _PEEK_BYTES = 8192
@@ -41,6 +42,21 @@ def peek(files: CaptureFiles) -> Peek:
         _peek_table(files.step_trace, STEP_TRACE, seen)
     if files.database and not seen[START]:
         _peek_database(files.database, seen)
+    return _summed_up(seen)
+
+
+def peek_file(path: Path) -> Peek:
+    """The same of one file: a kernel table, op_statistic or a database."""
+    seen: dict[str, list[int]] = {START: [], "step": [], "device": []}
+    if path.suffix.lower() == ".db":
+        _peek_database(path, seen)
+    else:
+        for layout in (KERNELS, STATISTICS):
+            _peek_table(path, layout, seen)
+    return _summed_up(seen)
+
+
+def _summed_up(seen: dict[str, list[int]]) -> Peek:
     starts = [start for start in seen[START] if _EARLIEST_EPOCH_NS < start < 2**62]
     steps = [step for step in seen["step"] if step >= 0]
     return Peek(
@@ -61,8 +77,8 @@ def _peek_table(path: Path, layout: Layout, seen: dict[str, list[int]]) -> None:
             return
         block = next(table.blocks)()
         found = {name: id_column(block.cells, name, -1) for name in ("step", "device")}
-        if layout is KERNELS:
-            found[START] = kernel_rows(block, -1).start_ns
+        if layout is KERNELS and not (rows := kernel_rows(block, -1)).starts_rounded:
+            found[START] = rows.start_ns
         for name, values in found.items():
             seen[name] += np.unique(values).tolist()
 
@@ -83,7 +99,7 @@ def _note_line(line: str, dialect: Dialect, seen: dict[str, list[int]]) -> None:
         return
     for name, position in dialect.header.positions.items():
         number = min(readings(cells[position], ["."]), default=None) if name in seen else None
-        if number and abs(float(number)) < 2**62:
+        if number and abs(float(number)) < 2**62 and not is_abridged(number):
             seen[name].append(int(float(number)) * (1000 if name == START else 1))
 
 

@@ -34,12 +34,18 @@ def parse_starts(cells: pa.Array, *, in_ns: bool = False) -> tuple[np.ndarray, b
     for position, cell in enumerate(texts.to_pylist()):
         # With 16 digits before it, no decimal mark can be taken for a thousands separator.
         if plain := plain_number(cell or "", ".") or plain_number(cell or "", ","):
-            value = Decimal(plain)
-            if 0 <= (nanoseconds := value.scaleb(decimals)) <= _LATEST_NS:
+            nanoseconds = Decimal(plain).scaleb(decimals)
+            if 0 <= nanoseconds <= _LATEST_NS:
                 starts[position] = round(nanoseconds)
-                few_digits = len(value.as_tuple().digits) < _SPREADSHEET_DIGITS - 3
-                rounded |= few_digits and "e+" in plain.lower()
+                rounded = rounded or is_abridged(plain)
     return starts, rounded
+
+
+def is_abridged(number: str) -> bool:
+    """Whether it is written like `1.76425E+15`, which as a start time may be hours off."""
+    if "e+" not in number.lower():
+        return False
+    return len(Decimal(number).as_tuple().digits) < _SPREADSHEET_DIGITS - 3
 
 
 def _has_exponent(texts: pa.Array) -> bool:

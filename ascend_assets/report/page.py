@@ -1,9 +1,11 @@
 """Renders `templates/` into self-contained pages: one look, one script and no network."""
 
+import re
 from functools import cache
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
+from markupsafe import Markup, escape
 
 from ascend_assets.data import Language, text
 from ascend_assets.report import formats
@@ -20,6 +22,7 @@ _FILTERS = (
     formats.signed,
     formats.size,
 )
+_FLAG = re.compile(r"(?<![a-z-])--[a-z][a-z-]{1,40}")
 
 
 def render(template: str, lang: Language, /, **view: Any) -> str:
@@ -41,5 +44,11 @@ def _environment(lang: Language) -> Environment:
     )
     environment.globals.update(lang=lang, t=lambda key, /, **values: text(key, lang, **values))
     environment.filters.update({function.__name__: function for function in _FILTERS})
+    environment.filters["prose"] = _prose
     environment.tests["known"] = formats.known
     return environment
+
+
+def _prose(words: str) -> Markup:
+    """Escaped text in which no line breaks at the hyphens of a command's flag."""
+    return Markup(_FLAG.sub(r'<span class="flag">\g<0></span>', str(escape(words))))

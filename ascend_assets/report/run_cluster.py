@@ -2,14 +2,14 @@
 
 import pandas as pd
 
-from ascend_assets.data import Language
-from ascend_assets.model.tables.findings import COMMUNICATION, STRAGGLERS
+from ascend_assets.data import Language, text
+from ascend_assets.model.tables.findings import COMMUNICATION, COMMUNICATION_GROUPS, STRAGGLERS
 from ascend_assets.report import formats
 from ascend_assets.report.data_table import Cell, DataTable, Field, Fields, Row, data_table
 from ascend_assets.report.run_tables import RunTables
 
 _TIMES = ("total_us", "transfer_us", "waiting_us")
-_RANK_ROWS = 256
+_ROWS = 256
 
 
 def collectives_table(run: RunTables, lang: Language) -> DataTable:
@@ -27,6 +27,25 @@ def collectives_table(run: RunTables, lang: Language) -> DataTable:
     return data_table(rows, [field("op_type"), ranks, *_split_fields(rows, field)])
 
 
+def groups_table(run: RunTables, lang: Language) -> DataTable:
+    def group(row: Row) -> Cell:
+        name = row["role"] or row["group"] or formats.UNKNOWN
+        return Cell(name, attributes={"data-tip": row["group"]} if row["group"] else {})
+
+    rows = run[COMMUNICATION_GROUPS].sort_values("total_us", ascending=False, kind="stable")
+    field = Fields(COMMUNICATION_GROUPS, lang)
+    fields = [
+        field("op_type"),
+        field("role", cell=group),
+        field("ranks"),
+        *_split_fields(rows, field),
+        field("bytes", formats.size),
+        field("gb_per_s", lambda rate: formats.number(rate, 1)),
+        field("last_rank"),
+    ]
+    return data_table(rows, fields, limit=_ROWS, file="communication_groups.csv")
+
+
 def communication_table(run: RunTables, lang: Language) -> DataTable:
     rows = run[COMMUNICATION].sort_values("total_us", ascending=False, kind="stable")
     field = Fields(COMMUNICATION, lang)
@@ -35,9 +54,10 @@ def communication_table(run: RunTables, lang: Language) -> DataTable:
         field("op_type"),
         *_split_fields(rows, field),
         field("per_step_us", formats.duration),
+        field("gb_per_s", lambda rate: formats.number(rate, 1)),
         field("split_source"),
     ]
-    return data_table(rows, fields, limit=_RANK_ROWS, file="communication.csv")
+    return data_table(rows, fields, limit=_ROWS, file="communication.csv")
 
 
 def stragglers_table(run: RunTables, lang: Language) -> DataTable:
@@ -49,9 +69,12 @@ def stragglers_table(run: RunTables, lang: Language) -> DataTable:
         field("stage"),
         field("excess_us", formats.duration),
         field("excess_share", formats.percent),
+        field("peers", formats.number),
+        field("cause", lambda cause: text(f"report.cause.{cause}", lang)),
         field("op_type"),
+        field("op_excess_share", formats.percent),
     ]
-    return data_table(run[STRAGGLERS], fields, limit=_RANK_ROWS, file="stragglers.csv")
+    return data_table(run[STRAGGLERS], fields, limit=_ROWS, file="stragglers.csv")
 
 
 def _split_fields(rows: pd.DataFrame, field: Fields) -> list[Field]:

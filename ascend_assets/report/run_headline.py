@@ -21,7 +21,7 @@ class Statement:
     """A few words, and the sentences that back them."""
 
     value: str
-    note: str
+    sentences: Sequence[str]
     tone: str = "neutral"
 
 
@@ -40,7 +40,7 @@ def verdict(run: RunTables, lang: Language) -> Statement:
     triage = run.triage
     if triage is None:
         reason = "unusable" if run.overview["trust"] == "unusable" else "no_steps"
-        return Statement(text("report.verdict.none", lang), text(f"report.why.{reason}", lang))
+        return Statement(text("report.verdict.none", lang), [text(f"report.why.{reason}", lang)])
     shares = {name: formats.percent(triage[name]) for name in SHARES}
     sentences = [text(f"report.why.{triage['verdict']}", lang, **shares)]
     if triage["verdict"] == "host" and triage["exposed_communication_us"] > triage["free_us"]:
@@ -50,7 +50,7 @@ def verdict(run: RunTables, lang: Language) -> Statement:
         name = label("verdict", str(other), lang).text
         ranks = rank_list(rows["rank"], lang)
         sentences.append(text("report.why.other_ranks", lang, verdict=name, ranks=ranks))
-    return Statement(label("verdict", triage["verdict"], lang).text, _joined(sentences, lang))
+    return Statement(label("verdict", triage["verdict"], lang).text, sentences)
 
 
 def step_time(run: RunTables, lang: Language) -> Statement | None:
@@ -62,7 +62,7 @@ def step_time(run: RunTables, lang: Language) -> Statement | None:
     else:
         note = text("report.step_time.no_ids", lang)
     slowest = [text("report.step_time.slowest", lang)] if len(run.rank_triage) > 1 else []
-    return Statement(formats.duration(overview["step_us"]), _joined([note, *slowest], lang))
+    return Statement(formats.duration(overview["step_us"]), [note, *slowest])
 
 
 def trust(run: RunTables, lang: Language) -> Statement | None:
@@ -72,13 +72,15 @@ def trust(run: RunTables, lang: Language) -> Statement | None:
     ranks = counted("report.count.ranks", run.job_size, lang)
     read = {run.job_size: "all", 0: "none"}.get(overview["ranks_read"], "some")
     sentences = [text(f"report.read.{read}", lang, **{**overview, "ranks": ranks})]
-    sentences += [
+    counts = [
         counted(f"report.count.{name}", overview[name], lang)
         for name in ("errors", "warnings")
         if overview[name]
     ]
+    if counts:
+        sentences.append(text("report.between_sentences", lang).join(counts))
     badge = label("trust", overview["trust"], lang)
-    return Statement(badge.text, _joined(sentences, lang), badge.tone or "neutral")
+    return Statement(badge.text, sentences, badge.tone or "neutral")
 
 
 def saving(finding: Row, lang: Language) -> str:
@@ -164,7 +166,3 @@ def _names_its_place(row: Row) -> bool:
     if row["rank"] is None:
         return (row["capture"] or "") in row["message"]
     return str(row["message"]).startswith(f"Rank {row['rank']} ")
-
-
-def _joined(sentences: Iterable[str], lang: Language) -> str:
-    return text("report.between_sentences", lang).join(sentences)

@@ -68,7 +68,8 @@ def _first(run: RunTables, lang: Language) -> Cell:
 
 def _link(row: Row) -> Cell:
     folder = quote(row["folder"], errors="surrogateescape")
-    return Cell(row["folder"], href=f"{folder}/{REPORT_FILE}", detail=row["job"])
+    job = None if row["folder"].startswith(row["job"]) else row["job"]
+    return Cell(row["folder"], href=f"{folder}/{REPORT_FILE}", detail=job)
 
 
 def _ranks(row: Row) -> Cell:

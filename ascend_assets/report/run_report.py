@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.data import Language
+from ascend_assets.model.tables.findings import FINDINGS
 from ascend_assets.model.tables.operators import OP_TOTAL_DURATION
 from ascend_assets.model.tables.shapes import SHAPES
 from ascend_assets.model.tables.steps import SHARES
@@ -69,6 +70,7 @@ def _trust_and_verdict(run: RunTables, lang: Language) -> dict[str, Any]:
 def _findings(run: RunTables) -> dict[str, Any]:
     major, minor = run.findings(minor=False), run.findings(minor=True)
     return {
+        "findings_sought": FINDINGS.name in run.frames,
         "top_findings": run.top_findings,
         "findings": records(major.head(_FINDINGS_SHOWN)),
         "findings_total": len(major),
@@ -84,6 +86,7 @@ def _ranks(run: RunTables, lang: Language) -> dict[str, Any]:
         "rank_chart": run_steps.rank_chart(run, lang),
         "heat": heat_maps(run, lang),
         "collectives": run_cluster.collectives_table(run, lang),
+        "groups": run_cluster.groups_table(run, lang),
         "communication": run_cluster.communication_table(run, lang),
         "stragglers": run_cluster.stragglers_table(run, lang),
     }
@@ -99,5 +102,5 @@ def _operators(run: RunTables, links: Mapping[str, str], lang: Language) -> dict
         "top_n": len(run[OP_TOTAL_DURATION]),
         "efficiency": run_shapes.efficiency_table(shapes, lang),
         "undecoded": int(run[SHAPES]["error"].count()),
-        "roofline": roofline(shapes, run.overview["peak_tflops"], lang),
+        "roofline": roofline(shapes, lang),
     }

@@ -49,7 +49,7 @@ class Roofline:
     total: int
 
 
-def roofline(shapes: pd.DataFrame, peak: float | None, lang: Language) -> Roofline | None:
+def roofline(shapes: pd.DataFrame, lang: Language) -> Roofline | None:
     """`shapes` come longest first. A profile has no memory peak: the run's best stands in.
 
     Grouped matmuls cannot set it, since they may not have read every expert's weights.
@@ -59,6 +59,9 @@ def roofline(shapes: pd.DataFrame, peak: float | None, lang: Language) -> Roofli
         return None
     shown = usable.head(_MOST_DOTS)
     shown = shown.assign(intensity=(shown["flops"] / shown["bytes"]).astype(float))
+    # Each data type has its own peak. The roof is that of the type with the most time.
+    time_by_peak = usable.groupby("peak_tflops")["total_us"].sum()
+    peak = next(iter(time_by_peak.nlargest(1).index), None)
     best_tbps = max(shapes.loc[shapes["groups"].isna(), "tbps"].dropna(), default=None)
     plot = _plot(shown, peak, best_tbps, lang)
     colours = {

@@ -1,5 +1,7 @@
 """Decoded shapes: how one is shown, and the table of their efficiency."""
 
+import math
+
 import pandas as pd
 
 from ascend_assets.data import Language, text
@@ -31,7 +33,7 @@ def mfu_text(shape: Row) -> str:
 def measured_shapes(run: RunTables) -> pd.DataFrame:
     """The shapes whose work is known, the longest first."""
     shapes = run[SHAPES]
-    measured = shapes[shapes["tflops"].notna() | shapes["tbps"].notna()]
+    measured = shapes[shapes[["tflops", "tbps"]].max(axis="columns") < math.inf]
     return measured.sort_values("total_us", ascending=False, kind="stable")
 
 

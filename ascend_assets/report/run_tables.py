@@ -8,7 +8,12 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.model.table import Table
-from ascend_assets.model.tables.findings import COMMUNICATION, FINDINGS, STRAGGLERS
+from ascend_assets.model.tables.findings import (
+    COMMUNICATION,
+    COMMUNICATION_GROUPS,
+    FINDINGS,
+    STRAGGLERS,
+)
 from ascend_assets.model.tables.operators import OP_ANALYSIS_DETAILS, OP_TOTAL_DURATION, OPERATORS
 from ascend_assets.model.tables.shapes import SHAPES
 from ascend_assets.model.tables.steps import STEPS, TRIAGE
@@ -25,6 +30,7 @@ TABLES = (
     TRIAGE,
     STEPS,
     COMMUNICATION,
+    COMMUNICATION_GROUPS,
     STRAGGLERS,
     CAPTURES,
     HEALTH,

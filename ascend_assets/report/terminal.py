@@ -43,13 +43,18 @@ def _headline(run: RunTables, lang: Language) -> Iterator[str]:
         "trust": run_headline.trust(run, lang),
     }
     rows = [
-        (text(f"report.card.{name}", lang), text("report.statement", lang, **vars(statement)))
+        (text(f"report.card.{name}", lang), _as_line(statement, lang))
         for name, statement in statements.items()
         if statement
     ]
     if run.overview["filter"]:
         rows.append((text("report.filter.label", lang), run.overview["filter"]))
     return (f"  {line}" for line in aligned(rows))
+
+
+def _as_line(statement: run_headline.Statement, lang: Language) -> str:
+    note = text("report.between_sentences", lang).join(statement.sentences)
+    return text("report.statement", lang, value=statement.value, note=note)
 
 
 def _operators(run: RunTables, lang: Language) -> Iterator[str]:
@@ -70,7 +75,7 @@ def _findings(run: RunTables, lang: Language) -> Iterator[str]:
     if run.top_findings:
         yield text("report.top.title", lang)
     for place, finding in enumerate(run.top_findings, start=1):
-        yield f"  {place}. {finding['title']}"
+        yield f"  #{place} {finding['title']}"
         yield f"     {run_headline.saving(finding, lang)}"
         yield f"     {finding['advice']}"
 

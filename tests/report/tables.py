@@ -34,7 +34,8 @@ def pivot_row(name, shape, mean_us, ratios=(), calls=5):
 def shape(name, raw, label, total_us=1000.0, **changes):
     row = {"op_type": name, "input_shapes": raw, "label": label, "family": "matmul", "calls": 5}
     work = {"flops": 10**11, "bytes": 10**8, "tflops": 200.0, "tbps": 0.2, "mfu": 0.74}
-    return row | {"total_us": total_us, "mean_us": total_us / 5} | work | changes
+    times = {"total_us": total_us, "mean_us": total_us / 5}
+    return row | times | work | {"peak_tflops": 270.0} | changes
 
 
 def triage(rank, computing_us=90_000.0, verdict="compute", **changes):
@@ -47,6 +48,11 @@ def triage(rank, computing_us=90_000.0, verdict="compute", **changes):
     for name, time in parts.items():
         row |= {f"{name}_us": time, f"{name}_share": time / 100_000}
     return row | changes
+
+
+def straggler(rank, **changes):
+    row = {"rank": rank, "excess_us": 2900, "excess_share": 0.03, "stage": 0}
+    return row | {"peers": 1, "whole_steps": 3} | changes
 
 
 def finding(title, recoverable_us, **changes):
@@ -82,11 +88,15 @@ def run_tables(name="MatMulV3", **changes):
         "shapes": [shape(name, "16384,1024;1024,1024", "M=16384, K=1024, N=1024")],
         "communication": [
             {"rank": 0, "op_type": name, "calls": 3, "total_us": 9000}
-            | {"transfer_us": 2000, "waiting_us": 7000},
+            | {"transfer_us": 2000, "waiting_us": 7000, "unexplained_us": 0},
             {"rank": 1, "op_type": name, "calls": 3, "total_us": 3000}
-            | {"transfer_us": 2000, "waiting_us": 1000},
+            | {"transfer_us": 2000, "waiting_us": 1000, "unexplained_us": 0},
         ],
-        "stragglers": [],
+        "communication_groups": [
+            {"op_type": name, "group": name, "role": "dp", "ranks": "0-1", "last_rank": 1}
+            | {"calls": 6, "total_us": 12_000, "unexplained_us": 0, "bytes": 2**30}
+        ],
+        "stragglers": [straggler(1, op_type=name, cause="slower_operator")],
         "findings": [
             finding(f"Slow {name}", 22_000, op_type=name, source_file=name, source_row=17),
             finding("Second", 5000, op_type="Cast"),

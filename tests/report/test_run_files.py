@@ -108,7 +108,7 @@ def test_index_links_each_run_and_gives_its_top_finding_or_its_error():
 
 def test_terminal_gives_the_verdict_the_trust_the_operators_and_three_findings():
     shown = run_summary("night", run_tables(), "en")
-    for expected in ("Compute-bound", "Healthy", "60.0 ms", "3. Third"):
+    for expected in ("Compute-bound", "Healthy", "60.0 ms", "#3 Third"):
         assert expected in shown
     assert "Fourth" not in shown
 

@@ -72,7 +72,14 @@ def test_findings_show_their_parts_and_minor_ones_are_folded():
     first = section.one(id="finding-1").text
     assert all(f"{part} of Slow" in first for part in ("evidence", "advice", "assumption"))
     assert "row 17" in first
-    assert [one.one("h3").text for one in section.one("details").all("article")] == ["5. Trivial"]
+    assert [one.one("h3").text for one in section.one("details").all("article")] == ["#5 Trivial"]
+
+
+def test_no_findings_is_said_only_when_they_were_sought():
+    tables = run_tables(findings=[])
+    assert "There are no findings." in report(tables).one(id="summary").text
+    del tables["findings"]
+    assert "There are no findings." not in report(tables).one(id="summary").text
 
 
 def test_ranking_says_how_many_ranks_it_sums():
@@ -135,17 +142,36 @@ def test_roofline_puts_a_shape_at_peak_on_the_roof_and_owns_up_to_its_memory_roo
     assert "the best that a shape of this run reached, 1.10 TB/s" in figure.text
 
 
+def test_roofs_are_of_the_main_data_type_and_never_of_a_grouped_matmul():
+    single = made.shape("MatMulV2", "1", "float32", 900, tflops=50.0, peak_tflops=67.5)
+    grouped = made.shape("GroupedMatmul", "2", "half", 100, tbps=9.0, groups=8)
+    caption = report(shapes=[single, grouped]).one(cls="roofline").text
+    assert "most time, 67.5 TFLOP/s" in caption
+    assert "reached, 0.200 TB/s" in caption
+
+
 def test_communication_is_summed_over_ranks_and_split():
     (row,) = report().one(id="communication").rows()
     shown = [row[title].text for title in ("Ranks", "Total", "Transfer", "Waiting")]
     assert shown == ["2", "12.0 ms", "4.00 ms", "8.00 ms"]
 
 
+def test_communication_groups_name_the_rank_that_the_others_wait_for():
+    (row,) = report().one(cls="groups").rows()
+    shown = [row[title].text for title in ("Group", "Members", "Data", "Last to arrive")]
+    assert shown == ["dp", "0-1", "1.00 GiB", "1"]
+
+
+def test_flags_in_advice_are_kept_whole_and_the_rest_is_escaped():
+    advice = "Use --num-layer-list <b>now</b>"
+    shown = report(findings=[made.finding("Slow", 9, advice=advice)]).one(cls="advice")
+    assert (shown.text, shown.one(cls="flag").text) == (advice, "--num-layer-list")
+
+
 def test_heat_map_compares_within_a_stage_and_shows_absent_ranks():
     compute = {0: 90_000, 1: 90_100, 2: 93_000, 4: 50_000, 5: 50_000}
     ranks = [made.triage(rank, time, stage=rank // 4) for rank, time in compute.items()]
-    straggler = {"rank": 2, "excess_us": 2900, "excess_share": 0.03, "stage": 0}
-    page = report(triage=[made.triage(None), *ranks], stragglers=[straggler])
+    page = report(triage=[made.triage(None), *ranks], stragglers=[made.straggler(2)])
     maps = [[one.attributes["class"] for one in heat.all("i")] for heat in page.all(cls="heat")]
     assert maps[0] == ["even", "even", "more2 straggler", "absent", "even", "even"]
     assert maps[1] == ["even", "even", "less2", "absent", "even", "even"]

@@ -1,0 +1,40 @@
+"""The page of runs that went through the whole analysis."""
+
+import pytest
+
+from ascend_assets.data import LANGUAGES
+from ascend_assets.report.run_report import run_report_html
+from ascend_assets.synthetic.run import RunSpec, Slowdown, write_run
+from ascend_assets.workflows.analysis import analyze
+from tests.report.tables import parsed
+
+
+def page_of(path, lang="en"):
+    (result,) = analyze(path, lang=lang).runs
+    return parsed(run_report_html("night", result.tables, lang))
+
+
+def test_a_planted_straggler_is_the_only_coloured_square(tmp_path):
+    write_run(tmp_path, RunSpec(ranks=8, slowdowns=(Slowdown(1.12, "MatMulV3", rank=5),)))
+    page = page_of(tmp_path)
+    compute = page.all(cls="heat")[0].all("i")
+    assert [one.text for one in compute if one.attributes["class"] != "even"] == ["5"]
+    assert [row["Rank"].text for row in page.one(id="ranks").rows()] == ["5"]
+
+
+def test_the_llm_capture_shows_its_slow_matmul_and_its_lost_ranks(corpus):
+    page = page_of(corpus / "captures/llm-train-4rank-level2")
+    assert "from 2 of 4 ranks" in page.one(id="summary").text
+    slowest = page.one(id="op-MatMulV3").rows()[0]
+    assert slowest["Input shapes"].text == "M=4096, K=151936, N=1024 4096,151936;151936,1024"
+    assert slowest["MFU"].text == "26%"
+    assert "270 TFLOP/s" in page.one(cls="peak").text
+
+
+@pytest.mark.parametrize("lang", LANGUAGES)
+def test_a_level0_capture_is_told_what_gives_ratios_and_shapes(corpus, lang):
+    page = page_of(corpus / "captures/ddp-2rank-text-level0", lang)
+    ratios, shapes = page.one(id="pivots").all(cls="notice")
+    assert "PipeUtilization" in ratios.text
+    assert "Level1" in shapes.text
+    assert not {"None", "nan", "<NA>"} & set(page.one("main").text.split())

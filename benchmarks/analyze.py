@@ -3,7 +3,7 @@
 From the checkout:
 
     python -m benchmarks.analyze                           # about 6 GB of generated input
-    python -m benchmarks.analyze --cases million --advisor
+    python -m benchmarks.analyze --cases million --pandas2 --advisor
     python -m benchmarks.analyze --scale 0.1 --repeat 1
 
 The targets hold at scale 1; below it, start-up is most of the time.
@@ -18,8 +18,10 @@ import subprocess
 import sys
 import tempfile
 import venv
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 
 from ascend_assets.readers.tables.layouts import KERNELS
@@ -30,7 +32,10 @@ from benchmarks.measure import Cost, best, markdown_table, measure
 
 _BASELINES = Path(__file__).parent / "baselines"
 _ADVISOR = "msprof-analyze==26.2.0"
+_PANDAS_2 = "pandas==2.3.3"
 _HEADER = ("Input", "Program", "Wall s", "CPU s", "Peak MiB", "analyze ÷ this", "Target")
+
+Program = Callable[[Input], Cost]
 
 
 def run_analyze(source: Input) -> Cost:
@@ -44,8 +49,8 @@ def run_analyze(source: Input) -> Cost:
     return cost
 
 
-def run_plain_script(source: Input) -> Cost:
-    return measure([sys.executable, _BASELINES / "plain_pandas.py", *source.tables])
+def run_plain_script(source: Input, python: Path | str = sys.executable) -> Cost:
+    return measure([python, _BASELINES / "plain_pandas.py", *source.tables])
 
 
 def run_bare_parse(source: Input) -> Cost:
@@ -72,17 +77,20 @@ def run_advisor(source: Input, program: Path) -> Cost:
     return cost
 
 
-def installed_advisor(cache: Path) -> Path:
-    environment = cache / "advisor"
-    program = environment / "bin" / "msprof-analyze"
-    if not program.exists():
+def installed(requirement: str, cache: Path) -> Path:
+    """The `bin` folder of an environment that has only `requirement` and what it needs."""
+    environment = cache / requirement.replace("==", "-")
+    complete = environment / "complete"
+    if not complete.exists():
         venv.create(environment, with_pip=True, clear=True)
-        subprocess.run([environment / "bin" / "pip", "install", "--quiet", _ADVISOR], check=True)
-    return program
+        subprocess.run([environment / "bin" / "pip", "install", "--quiet", requirement], check=True)
+        complete.touch()
+    return environment / "bin"
 
 
 PLAIN_SCRIPT, BARE_PARSE = "plain pandas script", "bare pyarrow parse"
-BASELINES = {PLAIN_SCRIPT: run_plain_script, BARE_PARSE: run_bare_parse}
+OLDER_SCRIPT = "the same script under pandas 2"
+BASELINES: dict[str, Program] = {PLAIN_SCRIPT: run_plain_script, BARE_PARSE: run_bare_parse}
 
 
 @dataclass(frozen=True)
@@ -104,8 +112,20 @@ CASES = {
 }
 
 
-def compare(case: Case, source: Input, repeat: int, advisor: Path | None) -> list[list[str]]:
-    programs = {"analyze": run_analyze} | {name: BASELINES[name] for name in case.baselines}
+def baselines_of(case: Case, pandas_2: Path | None) -> dict[str, Program]:
+    """pandas 2 parses on one core, and many users still run it. No target is set against it."""
+    programs = {}
+    for name in case.baselines:
+        programs[name] = BASELINES[name]
+        if pandas_2 and name == PLAIN_SCRIPT:
+            programs[OLDER_SCRIPT] = partial(run_plain_script, python=pandas_2)
+    return programs
+
+
+def compare(
+    case: Case, source: Input, repeat: int, baselines: Mapping[str, Program], advisor: Path | None
+) -> list[list[str]]:
+    programs = {"analyze": run_analyze, **baselines}
     # Taking turns spreads a busy spell of the machine over all the programs.
     rounds = [{name: run(source) for name, run in programs.items()} for _ in range(repeat)]
     costs = {name: best([found[name] for found in rounds]) for name in programs}
@@ -146,6 +166,11 @@ def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--repeat", type=int, default=3, help="the best of this many runs counts")
     parser.add_argument("--cache", type=Path, default=inputs.DEFAULT_CACHE, help="keeps the inputs")
     parser.add_argument(
+        "--pandas2",
+        action="store_true",
+        help=f"install {_PANDAS_2} in the cache and run the plain script under it too",
+    )
+    parser.add_argument(
         "--advisor",
         action="store_true",
         help=f"install {_ADVISOR} in the cache and run it once on `million` (minutes, 5 GiB)",
@@ -155,6 +180,7 @@ def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
 
 def main(words: Sequence[str] | None = None) -> None:
     options = _arguments(words)
+    pandas_2 = installed(_PANDAS_2, options.cache) / "python" if options.pandas2 else None
     rows = []
     for name in options.cases:
         print(f"Running {name}", file=sys.stderr)
@@ -162,11 +188,12 @@ def main(words: Sequence[str] | None = None) -> None:
         size = round(case.size * options.scale)
         source = inputs.generated(f"{name}-{size}", case.spec(size), options.cache)
         wants_advisor = options.advisor and name == "million"
-        advisor = installed_advisor(options.cache) if wants_advisor else None
-        rows += compare(case, source, options.repeat, advisor)
+        advisor = installed(_ADVISOR, options.cache) / "msprof-analyze" if wants_advisor else None
+        rows += compare(case, source, options.repeat, baselines_of(case, pandas_2), advisor)
     print(markdown_table(_HEADER, rows))
     machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
-    print(f"\nScale {options.scale:g}, best of {options.repeat}, on {machine}.")
+    libraries = ", ".join(f"{name} {version(name)}" for name in ("pandas", "pyarrow"))
+    print(f"\nScale {options.scale:g}, best of {options.repeat}, on {machine}, {libraries}.")
 
 
 if __name__ == "__main__":

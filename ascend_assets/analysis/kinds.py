@@ -16,7 +16,8 @@ def kind_totals(digest: Digest) -> pd.DataFrame:
     `source_file` and `source_row` locate its first call, on the rank where it took longest.
     """
     by_kind = digest.totals.groupby("kind")
-    longest = digest.totals.loc[by_kind["total_us"].idxmax()].set_index("kind")
+    longest = digest.totals[["kind", "file", "row"]].loc[by_kind["total_us"].idxmax()]
+    longest = longest.set_index("kind")
     return digest.kinds.join(by_kind[list(SUMS)].sum(), how="inner").assign(
         min_us=by_kind["min_us"].min(),
         max_us=by_kind["max_us"].max(),
@@ -34,22 +35,18 @@ def roll_up(kinds: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
     kinds = kinds.sort_values("total_us", ascending=False, kind="stable")
     group = kinds.groupby(list(keys), dropna=False, sort=False).ngroup().to_numpy()
     by_group = kinds.groupby(group)
-    merged = kinds.iloc[np.unique(group, return_index=True)[1]].reset_index(drop=True)
-    merged[list(SUMS)] = by_group[list(SUMS)].sum()
-    merged = merged.assign(
+    sums = by_group[list(SUMS)].sum()
+    largest = kinds.drop(columns=list(SUMS)).iloc[np.unique(group, return_index=True)[1]]
+    described = largest.reset_index(drop=True).assign(
         min_us=by_group["min_us"].min(),
         max_us=by_group["max_us"].max(),
         core=_merged_cores(kinds["core"], group),
-        mean_us=merged["total_us"] / merged["calls"],
+        mean_us=sums["total_us"] / sums["calls"],
     )
-    ratios = pd.DataFrame(
-        {ratio: merged[f"{ratio}_sum"] / merged[f"{ratio}_calls"] for ratio in RATIOS}
-        | {
-            weighted: (merged[f"{ratio}_time_sum"] / merged[f"{ratio}_time"]).clip(0, 1)
-            for ratio, weighted in zip(RATIOS, WEIGHTED_RATIOS, strict=True)
-        }
-    )
-    return largest_first(pd.concat([merged, ratios, _bounds(ratios)], axis=1), "total_us", keys)
+    plain = _ratios(sums, "sum", "calls", RATIOS)
+    weighted = _ratios(sums, "time_sum", "time", WEIGHTED_RATIOS).clip(0, 1)
+    merged = pd.concat([described, sums, plain, weighted, _bounds(weighted)], axis=1)
+    return largest_first(merged, "total_us", keys)
 
 
 def largest_first(rows: pd.DataFrame, by: str, names: Sequence[str]) -> pd.DataFrame:
@@ -58,8 +55,17 @@ def largest_first(rows: pd.DataFrame, by: str, names: Sequence[str]) -> pd.DataF
     return rows.loc[order.index].reset_index(drop=True)
 
 
+def _ratios(sums: pd.DataFrame, over: str, under: str, names: Sequence[str]) -> pd.DataFrame:
+    """Each pipe's sum `over` divided by its sum `under`, in the columns `names`."""
+    dividends, divisors = (
+        sums[[f"{ratio}_{part}" for ratio in RATIOS]].set_axis(list(names), axis=1)
+        for part in (over, under)
+    )
+    return dividends / divisors
+
+
 def _merged_cores(cores: "pd.Series[str]", group: np.ndarray) -> "pd.Series[str]":
-    pairs = pd.DataFrame({"group": group, "core": cores.to_numpy()}).dropna().drop_duplicates()
+    pairs = pd.DataFrame({"group": group, "core": cores.array}).dropna().drop_duplicates()
     several = pairs["group"].duplicated(keep=False)
     joined = pairs[several].sort_values("core").groupby("group")["core"].agg("+".join)
     single = pairs[~several].set_index("group")["core"]
@@ -68,7 +74,7 @@ def _merged_cores(cores: "pd.Series[str]", group: np.ndarray) -> "pd.Series[str]
 
 def _bounds(ratios: pd.DataFrame) -> pd.DataFrame:
     """The busiest pipe, and what it bounds once it is saturated. All zeros name nothing."""
-    weighted = ratios[list(WEIGHTED_RATIOS)].fillna(0).to_numpy(dtype=float).round(6)
+    weighted = ratios.fillna(0).to_numpy(dtype=float).round(6)
     top, busiest = weighted.argmax(axis=1), weighted.max(axis=1, initial=0)
     saturated = busiest >= thresholds("analysis")["saturated_ratio"]
     bound = np.where(saturated, np.array(list(RATIO_BOUNDS.values()))[top], "none")

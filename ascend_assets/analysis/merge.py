@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import count
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -31,7 +32,8 @@ def merge(run: Run, digests: Sequence[CaptureDigest], row_filter: Filter) -> Dig
     if row_filter.ranks:
         ranks = ranks[ranks.index.isin(row_filter.ranks)]
 
-    tables = {name: _stacked(name, pairs, ranks) for name in SCHEMAS}
+    placed = _placed(pairs, ranks)
+    tables = {name: _stacked(name, placed) for name in SCHEMAS}
     kinds, kind_of_total = _kinds(tables["totals"]["kind"])
     tables["totals"] = tables["totals"].drop_columns("kind").append_column("kind", [kind_of_total])
     kind_of_step = kind_of_total[tables["step_totals"]["total"].to_numpy()]
@@ -79,24 +81,36 @@ def _devices(capture: Capture, digest: CaptureDigest) -> list[int]:
     return [capture.info.devices[0] if len(capture.info.devices) == 1 else NO_DEVICE]
 
 
-def _stacked(name: str, pairs: Pairs, ranks: pd.DataFrame) -> pa.Table:
-    """One part of every capture, with ranks for devices; -1 marks a device that has no rank."""
+class _Placed(NamedTuple):
+    parts: dict[str, pa.Table]
+    rank_of: dict[int, int]
+    """By device."""
+    one_device: bool
+
+
+def _placed(pairs: Pairs, ranks: pd.DataFrame) -> list[_Placed]:
+    """The captures that have a rank, in the order of their first."""
     devices_of: dict[int, dict[int, int]] = {}
     for rank, position, device in zip(
         ranks.index, ranks["position"], ranks["device"].fillna(NO_DEVICE), strict=True
     ):
         devices_of.setdefault(position, {})[device] = rank
+    return [
+        _Placed(pairs[position][1].parts, rank_of, len(_devices(*pairs[position])) == 1)
+        for position, rank_of in devices_of.items()
+    ]
 
+
+def _stacked(name: str, placed: Sequence[_Placed]) -> pa.Table:
+    """One part of every capture, with ranks for devices; -1 marks a device that has no rank."""
     tables, row_ranks, earlier_totals = [SCHEMAS[name].empty_table()], [np.zeros(0, np.int64)], 0
-    for position, rank_of in devices_of.items():
-        parts = pairs[position][1].parts
+    for parts, rank_of, one_device in placed:
         if (table := parts.get(name)) is not None:
-            devices = table["device"].to_numpy()
-            if len(_devices(*pairs[position])) == 1:
+            if one_device:
                 # The vendor's own tables may number the only device differently, or not at all.
-                row_ranks.append(np.full(len(devices), min(rank_of.values())))
+                row_ranks.append(np.full(len(table), min(rank_of.values())))
             else:
-                distinct, which = np.unique(devices, return_inverse=True)
+                distinct, which = np.unique(table["device"].to_numpy(), return_inverse=True)
                 row_ranks.append(np.array([rank_of.get(d, -1) for d in distinct.tolist()])[which])
             if name == "step_totals":
                 table = table.set_column(1, "total", [table["total"].to_numpy() + earlier_totals])

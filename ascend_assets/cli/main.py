@@ -1,10 +1,11 @@
 """The `ascend-assets` command."""
 
+import atexit
+import gc
 import importlib
 import io
 import pkgutil
 import sys
-from importlib.metadata import version
 from typing import Annotated
 
 import typer
@@ -12,9 +13,13 @@ import typer
 from ascend_assets.cli import commands
 from ascend_assets.cli.console import reporting_errors
 
+_ALLOCATIONS_PER_COLLECTION = 200_000
+
 
 def _show_version(wanted: bool) -> None:
     if wanted:
+        from importlib.metadata import version
+
         print(f"ascend-assets {version('ascend-assets')}")
         raise typer.Exit
 
@@ -46,7 +51,14 @@ def build_app() -> typer.Typer:
     return app
 
 
+def _spare_the_collector() -> None:
+    """Libraries and tables are many objects that live to the end: searching them finds nothing."""
+    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+    atexit.register(gc.freeze)
+
+
 def main() -> None:
+    _spare_the_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # An ASCII locale is no reason to crash.
     build_app()(prog_name="ascend-assets")

@@ -49,6 +49,16 @@ class Column:
             checks.append(pandera.Check.isin(self.choices))
         return checks
 
+    def values_in(self, rows: pd.DataFrame) -> Any:
+        """This column of `rows` in its type, as a bare array: a Series costs more than its data."""
+        dtype = DTYPES[self.kind]
+        if self.name not in rows:
+            return pd.Series(index=pd.RangeIndex(len(rows)), dtype=dtype).array
+        values = rows[self.name]
+        if values.dtype != dtype:
+            values = (pd.to_numeric(values) if self.kind == "float" else values).astype(dtype)
+        return values.to_numpy().round(_DECIMALS) if self.kind == "float" else values.array
+
 
 @dataclass(frozen=True)
 class Table:
@@ -85,17 +95,7 @@ class Table:
         if not isinstance(rows, pd.DataFrame):
             # As objects, so that a large integer beside a gap does not pass through a float.
             rows = pd.DataFrame(list(rows), dtype=object)
-        rows = rows.reset_index(drop=True)
-        typed = {}
-        for column in self.columns:
-            dtype = DTYPES[column.kind]
-            if column.name not in rows:
-                typed[column.name] = pd.Series(index=rows.index, dtype=dtype)
-            elif column.kind == "float":
-                typed[column.name] = pd.to_numeric(rows[column.name]).astype(dtype).round(_DECIMALS)
-            else:
-                typed[column.name] = rows[column.name].astype(dtype)
-        return pd.DataFrame(typed)
+        return pd.DataFrame({column.name: column.values_in(rows) for column in self.columns})
 
     def validate(self, frame: pd.DataFrame) -> pd.DataFrame:
         try:

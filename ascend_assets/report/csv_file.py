@@ -10,10 +10,10 @@ _FORMULA_START = r"^'*[=+\-@\t\r]"
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
-    header = ",".join(_quoted(pa.array(list(frame.columns), pa.string())).to_pylist())
-    cells = [_cells(frame[name]) for name in frame.columns]
+    header = ",".join(_quoted(pa.array(list(frame.columns), pa.string())).to_pylist()).encode()
+    cells = [_cells(column) for _, column in frame.items()]
     lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
-    return "\n".join([header, *lines.to_pylist(), ""]).encode()
+    return b"\n".join([header, *lines.cast(pa.binary()).to_pylist(), b""])
 
 
 def _cells(column: "pd.Series") -> pa.Array:
@@ -21,19 +21,33 @@ def _cells(column: "pd.Series") -> pa.Array:
     if pa.types.is_timestamp(values.type):
         seconds = values.cast(pa.timestamp("s", "UTC"), safe=False)
         return pc.strftime(seconds, "%Y-%m-%dT%H:%M:%SZ")
+    if pa.types.is_floating(values.type):
+        return _plain_numbers(values)
     texts = values.cast(pa.string())
-    if pa.types.is_floating(values.type) and pc.any(pc.match_substring(texts, "e")).as_py():
-        # Arrow writes 1e+10 and up with an exponent, which a large run's totals reach.
-        plain = [np.format_float_positional(value, trim="-") for value in column]
-        return pa.array(plain, pa.string(), mask=column.isna().to_numpy())
-    if not pd.api.types.is_string_dtype(column):
+    return _safe_texts(texts) if pd.api.types.is_string_dtype(column) else texts
+
+
+def _plain_numbers(values: pa.Array) -> pa.Array:
+    texts = values.cast(pa.string())
+    # Arrow writes 1e+10 and up with an exponent, which a large run's totals reach.
+    if not (has_exponent := pc.match_substring(texts, "e")).true_count:
         return texts
-    guarded = pc.binary_join_element_wise("'", texts, "")
-    return _quoted(pc.if_else(pc.match_substring_regex(texts, _FORMULA_START), guarded, texts))
+    plain = [np.format_float_positional(v, trim="-") for v in values.filter(has_exponent).tolist()]
+    return pc.replace_with_mask(texts, has_exponent, pa.array(plain, pa.string()))
+
+
+def _safe_texts(texts: pa.Array) -> pa.Array:
+    """Most columns repeat a few texts, so each distinct one is looked at once."""
+    distinct = texts.unique().drop_null()
+    guarded = pc.binary_join_element_wise("'", distinct, "")
+    safe = pc.if_else(pc.match_substring_regex(distinct, _FORMULA_START), guarded, distinct)
+    return _quoted(safe).take(pc.index_in(texts, distinct))
 
 
 def _quoted(texts: pa.Array) -> pa.Array:
     # A spreadsheet may split at semicolons or tabs too, and would then see a new cell start.
     needs_quotes = pc.match_substring_regex(texts, r'[",;\t\r\n]')
+    if not needs_quotes.true_count:
+        return texts
     quoted = pc.binary_join_element_wise('"', pc.replace_substring(texts, '"', '""'), '"', "")
     return pc.if_else(needs_quotes, quoted, texts)

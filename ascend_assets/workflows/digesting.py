@@ -1,12 +1,14 @@
 """Digesting many captures: on this machine's cores, or on any `concurrent.futures` executor."""
 
 import contextlib
+import io
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor, as_completed
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import loky
+import pyarrow as pa
 
 from ascend_assets.model.capture import Capture
 from ascend_assets.model.digest import CaptureDigest
@@ -62,8 +64,9 @@ def digest_captures(
         for future in batches:
             stack.callback(future.cancel)
         for future in as_completed(batches):
-            for position, digest in enumerate(future.result(), start=batches[future]):
+            for position, packed in enumerate(future.result(), start=batches[future]):
                 advance(sizes[position])
+                digest = packed.unpacked()
                 yield (
                     position,
                     _with_unpacking_problems(digest, readable[position], captures[position]),
@@ -80,8 +83,32 @@ def _local_executor(total_bytes: int, workers: int) -> Executor:
     return executor
 
 
-def _digest_batch(captures: Sequence[Capture], row_filter: Filter) -> list[CaptureDigest]:
-    return [_digest(capture, row_filter) for capture in captures]
+@dataclass(frozen=True)
+class _Packed:
+    """A digest on its way from a worker. Pickling its tables costs five times Arrow's own form."""
+
+    rest: CaptureDigest
+    parts: dict[str, bytes]
+
+    @classmethod
+    def of(cls, digest: CaptureDigest) -> "_Packed":
+        parts = {name: _as_stream(table) for name, table in digest.parts.items()}
+        return cls(replace(digest, parts={}), parts)
+
+    def unpacked(self) -> CaptureDigest:
+        parts = {name: pa.ipc.open_stream(part).read_all() for name, part in self.parts.items()}
+        return replace(self.rest, parts=parts)
+
+
+def _as_stream(table: pa.Table) -> bytes:
+    sink = io.BytesIO()
+    with pa.ipc.new_stream(sink, table.schema) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def _digest_batch(captures: Sequence[Capture], row_filter: Filter) -> list[_Packed]:
+    return [_Packed.of(_digest(capture, row_filter)) for capture in captures]
 
 
 def _digest(

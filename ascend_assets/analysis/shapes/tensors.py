@@ -111,14 +111,14 @@ def _tensors(shapes: str, dtypes: str, formats: str) -> list[Tensor]:
     # An empty cell beside a dtype is one scalar.
     if not shapes and not any(_labels(dtypes)):
         return []
-    return list(
-        map(
-            Tensor,
-            map(_dims, shapes.split(";")),
-            chain(_labels(dtypes), repeat("")),
-            chain(_labels(formats), repeat("")),
-        )
-    )
+    labels = chain(_labels(dtypes), repeat("")), chain(_labels(formats), repeat(""))
+    return list(map(_tensor, shapes.split(";"), *labels))
+
+
+@lru_cache(maxsize=65_536)
+def _tensor(slot: str, dtype: str, layout: str) -> Tensor:
+    """One operator's output is the next one's input, so most tensors come up several times."""
+    return Tensor(_dims(slot), dtype, layout)
 
 
 def _dims(slot: str) -> tuple[int, ...]:

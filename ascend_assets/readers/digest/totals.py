@@ -168,6 +168,8 @@ def _pairs(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _factorize(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    if len(values) and values.min() == values.max():  # Most tables have one device.
+        return values[:1], np.zeros(len(values), np.int64)
     encoded = pa.array(values).dictionary_encode()
     return encoded.dictionary.to_numpy(), encoded.indices.to_numpy().astype(np.int64)
 

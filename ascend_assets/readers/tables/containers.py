@@ -52,7 +52,7 @@ def text_chunks(
             elif magic.startswith(_GZIP):
                 yield from _as_text(_unzipped(file, name, size), name)
             else:
-                yield from _as_text(iter(lambda: file.read(size), b""), name)
+                yield from _as_text(iter(lambda: _read_lines(file, size), b""), name)
     except OSError as error:
         raise InputError("error.cannot_read", file=name, cause=error.strerror or "") from None
 
@@ -70,6 +70,15 @@ def sheet_names(path: Path, name: str) -> list[str]:
         return []
     with _open_workbook(path, name) as book:
         return [sheet.title for sheet in book.worksheets]
+
+
+def _read_lines(file: io.BufferedReader, size: int) -> bytes:
+    """`size` bytes and the rest of their last line, so that nobody has to copy them to mend it."""
+    start = file.tell()
+    file.seek(start + size)
+    rest = len(file.readline(size))
+    file.seek(start)
+    return file.read(size + rest)
 
 
 def _unzipped(file: io.BufferedReader, name: str, size: int) -> Iterator[bytes]:

@@ -42,12 +42,13 @@ def group_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
         members.setdefault((op_type, group), []).append(rank)
     ranks = [members[key] for key in rows.index]
     position = digest.ranks["position"].to_dict()
+    roles = [
+        _role(op_type, each, digest.captures[position[each[0]]][0].info.groups)
+        for (op_type, _), each in zip(rows.index, ranks, strict=True)
+    ]
     rows = rows.assign(
         ranks=[ranges_text(ranges_of(each)) for each in ranks],
-        role=[
-            _role(op_type, each, digest.captures[position[each[0]]][0].info.groups)
-            for (op_type, _), each in zip(rows.index, ranks, strict=True)
-        ],
+        role=pd.array(roles, dtype="str"),
         last_rank=last.set_index(keys)["rank"],
         per_step_us=rows["per_step_us"] / [len(each) for each in ranks],
     )

@@ -112,4 +112,4 @@ def _meetings(calls: pd.DataFrame, digest: Digest) -> "pd.Series[float]":
     direction = types.str.contains("(?i)send").astype(int) - types.str.contains("(?i)recv|receive")
     answered = pd.Series(np.asarray(direction)[type_code], calls.index).groupby(meeting)
     pair = (members == 2) & (longest_pipeline <= 2) & (answered.transform("sum") == 0)
-    return meeting.where(sure & (pair | ~paired))
+    return meeting.astype(float).where(sure & (pair | ~paired))

@@ -23,9 +23,15 @@ def kernels_per_step(digest: Digest, chosen: pd.DataFrame) -> pd.DataFrame:
     )
 
 
+def of_types(op_types: "pd.Series[str]", group: str) -> "pd.Series[bool]":
+    """Which belong to a group of operator types that the thresholds name."""
+    distinct = op_types.drop_duplicates().dropna()
+    return op_types.isin(distinct[distinct.str.contains(thresholds("findings")["types"][group])])
+
+
 def waits_for_peers(op_types: "pd.Series[str]") -> "pd.Series[bool]":
     """Kernels fused with communication: they take longest on the rank that arrives first."""
-    return op_types.str.contains(thresholds("findings")["types"]["communicating"], na=False)
+    return of_types(op_types, "communicating")
 
 
 def _divided(rows: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:

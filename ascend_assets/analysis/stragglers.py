@@ -15,6 +15,8 @@ from ascend_assets.model.digest import Digest
 
 def straggler_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     """One row per slow rank, the slowest first."""
+    if len(digest.ranks) < 2:
+        return pd.DataFrame()
     compared = _comparable_steps(digest, whole_steps(steps))
     if compared.empty:
         return pd.DataFrame()
@@ -94,7 +96,7 @@ def _slow_in_an_operator(kernels: pd.DataFrame, compute_us: float) -> pd.Index:
         least = np.maximum(least, limits["few_ranks_call_share"] / np.sqrt(calls))
     excess = times - times.quantile(0.5, interpolation="lower")
     matters = excess.to_numpy() >= limits["operator_compute_share"] * compute_us
-    return times.index[(_stand_out(times.to_numpy(), least) & matters).any(axis=1)]
+    return times.loc[(_stand_out(times.to_numpy(), least) & matters).any(axis=1)].index
 
 
 def _stand_out(times: np.ndarray, least_share: float | np.ndarray) -> np.ndarray:
@@ -106,7 +108,7 @@ def _stand_out(times: np.ndarray, least_share: float | np.ndarray) -> np.ndarray
     limits, count = thresholds("findings")["straggler"], len(times)
     ordered = np.sort(times, axis=0)
     # The fastest few are pulled in: a rank with little to do must not widen the spread.
-    base = ordered[count // 8]
+    base = ordered[count // 16]
     above = np.maximum(ordered - base, 0)
     faster = np.arange(1, count)[:, None]
     mean = above[:-1].cumsum(axis=0) / faster
@@ -114,12 +116,10 @@ def _stand_out(times: np.ndarray, least_share: float | np.ndarray) -> np.ndarray
     margin = least_share * (base + mean)
     if count >= limits["ranks_for_spread"]:
         freedom = np.maximum(faster - 1, 1)
-        deviations = limits["deviations"] * (1 + limits["small_sample"] / freedom)
-        in_doubt = np.maximum(margin, deviations * np.sqrt(squares / freedom))
-        # Two fast ranks give no spread to speak of, so they get the margin of a small stage.
-        margin = np.where(
-            faster < 3, np.maximum(in_doubt, limits["few_ranks_share"] * base), in_doubt
-        )
+        # A few ranks give a poor spread, and too small a one when the slower half is left out.
+        doubt = limits["small_sample"] * np.minimum(count - faster, 4) / freedom
+        margin = np.maximum(margin, limits["deviations"] * (1 + doubt) * np.sqrt(squares / freedom))
+        margin[:2] = np.maximum(margin[:2], limits["few_ranks_share"] * base)
     jumps = (above[1:] - mean > margin) & (2 * faster >= count)
     return np.asarray(times >= np.where(jumps, ordered[1:], np.inf).min(axis=0))
 
@@ -156,4 +156,4 @@ def _causes(kernels: pd.DataFrame, found: pd.DataFrame, peers: pd.Index) -> pd.D
 
 
 def _by_type(kernels: pd.DataFrame, column: str) -> pd.DataFrame:
-    return kernels.groupby(["rank", "type"])[column].sum().unstack(fill_value=0.0)
+    return kernels.groupby(["rank", "type"])[column].sum().unstack(fill_value=0)

@@ -2,7 +2,6 @@
 
 import math
 
-import numpy as np
 import pandas as pd
 
 from ascend_assets.analysis.findings.facts import Facts, Ledger
@@ -21,7 +20,7 @@ def few_blocks(facts: Facts, ledger: Ledger) -> list[Finding]:
     cores = kernels["core"].map(counts).astype(float)
     used = kernels["blocks"].astype(float) / cores
     # More cores do not help a kernel that already has the memory's whole bandwidth.
-    spread_us = np.fmax(kernels["mean_us"] * used, kernels["least_us"])
+    spread_us = (kernels["mean_us"] * used).clip(lower=kernels["least_us"])
     few = (used <= limits["blocks"]["core_share"]) & far_above(
         kernels, spread_us, limits["blocks"]["share_of_pace"]
     )

@@ -1,11 +1,9 @@
-"""Time lost between ranks: to a slow rank, to a heavy stage, and to communication itself."""
+"""Time lost between ranks: to a slow rank, or to a heavy stage."""
 
-import re
 from typing import Any
 
 import pandas as pd
 
-from ascend_assets.analysis.communication_calls import POINT_TO_POINT
 from ascend_assets.analysis.findings.facts import Facts, Ledger
 from ascend_assets.analysis.findings.finding import Finding, applying
 from ascend_assets.analysis.findings.kernel_findings import first_call
@@ -13,6 +11,7 @@ from ascend_assets.analysis.ranges import ranges_of, ranges_text
 from ascend_assets.data import thresholds
 
 _TYPES_NAMED = 3
+_NAMED_SHARE = 0.05
 
 
 def stragglers(facts: Facts, ledger: Ledger) -> list[Finding]:
@@ -32,7 +31,7 @@ def stage_imbalance(facts: Facts, ledger: Ledger) -> list[Finding]:
     # Ranks that never communicate do not wait for each other.
     if not facts.whole or len(computing) < 2 or not ranks["exposed_communication_us"].any():
         return []
-    heavy, light = int(computing.idxmax()), int(computing.idxmin())
+    heavy, light = computing.index[[computing.argmax(), computing.argmin()]].tolist()
     gap_us = computing[heavy] - computing[light]
     if gap_us < thresholds("findings")["stage"]["compute_share"] * computing[heavy]:
         return []
@@ -56,7 +55,7 @@ def stage_imbalance(facts: Facts, ledger: Ledger) -> list[Finding]:
     }
     recorded = facts.digest.ranks["pipeline_stage"].notna().any()
     details = applying(stage_types=len(extra), stage_inferred=not recorded)
-    rank = int(waiting[light_ranks].idxmax())
+    rank = int(light_ranks[waiting[light_ranks].argmax()])
     return [
         Finding(
             "stage_imbalance",
@@ -68,40 +67,6 @@ def stage_imbalance(facts: Facts, ledger: Ledger) -> list[Finding]:
             source=facts.step_source(heavy_ranks[0]),
         )
     ]
-
-
-def exposed_communication(facts: Facts, ledger: Ledger) -> list[Finding]:
-    """Judged on the rank that has least: what the others have beyond that, they wait for it."""
-    limits = thresholds("findings")["communication"]
-    left = ledger.exposed_us[facts.ranks["exposed_communication_us"] > 0]
-    if left.empty:
-        return []
-    rank = int(left.idxmin())
-    own = facts.ranks.loc[rank].to_dict()
-    if left[rank] < limits["step_share"] * own["step_us"]:
-        return []
-    claimed_us = own["exposed_communication_us"] - left[rank]
-    values = own | {
-        "rank": rank,
-        "exposed_share": own["exposed_communication_us"] / own["step_us"],
-        "claimed_us": claimed_us,
-        "left_us": left[rank],
-        "saved": limits["saved"],
-    }
-    details, op_type, source = applying(claimed=claimed_us > 0), None, facts.step_source(rank)
-    rows = facts.communication[facts.communication["rank"] == rank]
-    rows = rows[rows["per_step_us"] > 0]
-    if rows.empty:
-        details.append("unsplit")
-    else:
-        top = rows.loc[rows["per_step_us"].idxmax()]
-        op_type, source = top["op_type"], (top["source_file"], top["source_row"])
-        split, split_details = _split(rows, claimed_us)
-        values |= split | {"op_type": op_type, "op_us": top["per_step_us"]}
-        details += ["collective", *split_details]
-    saved_us, ranks = limits["saved"] * left[rank], left.index.tolist()
-    kind = "exposed_communication"
-    return [Finding(kind, saved_us, rank, ranks, values, details, op_type, source=source)]
 
 
 def _straggler(facts: Facts, row: dict[Any, Any]) -> Finding:
@@ -116,7 +81,7 @@ def _straggler(facts: Facts, row: dict[Any, Any]) -> Finding:
         *applying(
             on_host=pd.notna(row["host"]),
             on_device=pd.notna(row["device"]),
-            slow_host=row["on_host"] > 1,
+            slow_host=pd.notna(row["host"]) and row["on_host"] > 1,
             several_stragglers=row["count"] > 1,
         ),
         row["cause"] if pd.notna(row["cause"]) else "cause_unknown",
@@ -135,28 +100,5 @@ def _extra_time(facts: Facts, heavy: pd.Index, light: pd.Index) -> "pd.Series[fl
             return pd.Series(dtype=float)
         by_kind = times.groupby("kind")["total_us"].sum() / times["rank"].nunique()
         means.append(by_kind.groupby(facts.digest.kinds["op_type"]).sum())
-    extra = means[0].sub(means[1], fill_value=0)
-    return extra[extra > 0.01 * extra.max()].nlargest(_TYPES_NAMED)
-
-
-def _split(rows: pd.DataFrame, claimed_us: float) -> tuple[dict[str, float], list[str]]:
-    """One rank's collectives per step, and the details for each part that is large."""
-    parts = rows[["transfer_us", "waiting_us", "unexplained_us"]].fillna(0)
-    parts = parts.mul(rows["per_step_us"] / rows["total_us"], axis=0)
-    values = {str(name): float(total) for name, total in parts.sum().items()}
-    if rows["split_source"].isna().all():
-        return values, ["unsplit"]
-    rated = rows.dropna(subset="gb_per_s")
-    values["gb_per_s"] = rated["gb_per_s"][rated["bytes"].idxmax()] if len(rated) else float("nan")
-    waiting_us = max(values["waiting_us"] - claimed_us, 0)
-    whole_us = values["transfer_us"] + waiting_us + values["unexplained_us"]
-    large_us = thresholds("findings")["communication"]["part_share"] * whole_us
-    bubble = bool(re.search(POINT_TO_POINT, rows["op_type"][parts["waiting_us"].idxmax()]))
-    return values, applying(
-        split=True,
-        bandwidth=len(rated),
-        bubble=waiting_us >= large_us and bubble,
-        late_peers=waiting_us >= large_us and not bubble,
-        transfer=values["transfer_us"] >= large_us,
-        unexplained=values["unexplained_us"] >= large_us,
-    )
+    extra: pd.Series[float] = means[0].sub(means[1], fill_value=0)
+    return extra[extra > _NAMED_SHARE * extra.max()].nlargest(_TYPES_NAMED)

@@ -54,6 +54,7 @@ class Ledger:
         self.kernels = facts.kernels
         self.exposed_us = facts.ranks["exposed_communication_us"]
         self.free_us = facts.ranks["free_us"]
+        self.waiting_claimed = False
 
     def claim_kernels(self, kinds: pd.Index) -> None:
         if len(kinds):
@@ -65,7 +66,7 @@ class Ledger:
     def claim_waiting(self, waiting_us: "pd.Series[float]") -> None:
         """A rank waits for a slower one inside its collectives and, beyond those, idle."""
         left = self.exposed_us - waiting_us.reindex(self.exposed_us.index).fillna(0)
-        self.exposed_us = left.clip(lower=0)
+        self.exposed_us, self.waiting_claimed = left.clip(lower=0), True
         self.claim_idle((-left).clip(lower=0))
 
 
@@ -96,7 +97,7 @@ def affected(saved_us: "pd.Series[float]", facts: Facts) -> tuple[float, int, li
 
     The mean is over the worst rank's stage, without ranks so mildly hit that they would hide it.
     """
-    worst = int(saved_us.idxmax())
+    worst = int(saved_us.index[saved_us.argmax()])
     hit = saved_us[saved_us >= saved_us[worst] * thresholds("findings")["affected_share"]]
     stage = facts.ranks["stage"]
     return float(hit[stage[hit.index] == stage[worst]].mean()), worst, hit.index.tolist()

@@ -1,8 +1,7 @@
 """One finding, and how it is put into words."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
@@ -19,20 +18,23 @@ class Finding:
     rank: int
     """The rank where it costs most."""
     ranks: Sequence[int]
-    values: Mapping[str, Any]
+    values: Mapping[Any, Any]
     """What the messages show. A name that ends in `_us` is shown as a time."""
     details: Sequence[str] = ()
     """Further messages that apply. Each adds its sentences to the kind's, or replaces its title."""
     op_type: str | None = None
     input_shapes: str | None = None
-    source: tuple[str | None, int | None] = field(default=(None, None))
+    source: tuple[str | None, int | None] = (None, None)
+    opening: Sequence[str] = ()
+    """Messages whose sentences come before the kind's."""
 
     def worded(self, lang: Language, notes: Sequence[str] = ()) -> dict[str, str]:
         """`title`, `evidence`, `assumption` and `advice`, from `finding.<kind or detail>.*`."""
         shown = {name: _shown(name, value) for name, value in self.values.items()}
+        sections = (*self.opening, self.kind, *self.details, *notes)
 
         def sentences(part: str) -> list[str]:
-            keys = (f"finding.{name}.{part}" for name in (self.kind, *self.details, *notes))
+            keys = (f"finding.{name}.{part}" for name in sections)
             return [text(key, lang, **shown) for key in keys if key in messages()]
 
         space = text("finding.sentence_gap", lang)
@@ -56,5 +58,4 @@ def _shown(name: str, value: Any) -> Any:
 def _time(microseconds: float) -> str:
     units = (("s", 1e6), ("ms", 1e3))
     unit, length = next((each for each in units if microseconds >= 0.9995 * each[1]), ("µs", 1))
-    size = float(f"{microseconds / length:.3g}")
-    return f"{size:,.{2 - min(int(math.log10(max(size, 1))), 2)}f} {unit}"
+    return f"{float(f'{microseconds / length:.3g}'):,g} {unit}"

@@ -62,9 +62,12 @@ def idle_gaps(facts: Facts, ledger: Ledger) -> list[Finding]:
         "from_us": thresholds("analysis")["long_gap_us"],
         "others_us": ranks["free_us"].drop(hit).median(),
     }
+    capture, _ = facts.digest.captures[facts.digest.ranks["position"][rank]]
     stalls = longest.get("longest_gap_us", 0) >= limits["stall_share"] * own["free_us"]
     details = applying(
         long_gaps=bool(longest),
+        idle_benchmark=own["kernels"] <= limits["benchmark_kernels"],
+        idle_blocking=capture.info.environment.get("ASCEND_LAUNCH_BLOCKING") == "1",
         idle_some_ranks=pd.notna(values["others_us"]),
         idle_stall=stalls,
         idle_dispatch=not stalls,
@@ -79,6 +82,6 @@ def _longest_gap(facts: Facts, rank: int) -> dict[str, float | str]:
     rows = rows.dropna(subset="longest_gap_us")
     if rows.empty:
         return {}
-    at = rows["longest_gap_us"].idxmax()
-    start_us = int(rows["longest_gap_start_ns"][at]) // 1000
-    return {"longest_gap_us": rows["longest_gap_us"][at], "start": str(start_us)}
+    at = int(rows["longest_gap_us"].argmax())
+    start_us = int(rows["longest_gap_start_ns"].iloc[at]) // 1000
+    return {"longest_gap_us": rows["longest_gap_us"].iloc[at], "start": str(start_us)}

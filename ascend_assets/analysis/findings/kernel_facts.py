@@ -1,9 +1,11 @@
 """What is known of each kind of kernel: its pace, its busiest pipe, and the least it could take."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from ascend_assets.analysis.per_step import waits_for_peers
+from ascend_assets.analysis.per_step import of_types
 from ascend_assets.analysis.shapes.peak import Peak
 from ascend_assets.analysis.shapes.tensors import least_bytes
 from ascend_assets.data import resource, thresholds
@@ -18,14 +20,13 @@ _TERA_PER_US = 1e6
 def kernel_facts(
     digest: Digest, times: pd.DataFrame, shapes: pd.DataFrame, peak: Peak | None
 ) -> pd.DataFrame:
-    """One row per kind in `times`, indexed by it. Kernels that wait for peers are left out.
+    """One row per kind in `times`, indexed by it.
 
     `cube_us` is a matmul's time at the rate of the run's best, `memory_us` any kernel's time at
     the run's usual bandwidth, and `least_us` the longer of the two.
     """
     sums = times.groupby("kind")[["calls", "total_us"]].sum()
     kernels = digest.kinds.join(sums[(sums > 0).all(axis=1)], how="inner")
-    kernels = kernels[~waits_for_peers(kernels["op_type"])]
     kernels = kernels.assign(mean_us=kernels["total_us"] / kernels["calls"], **_pipes(digest))
     kernels = _with_best_matmul(_with_sizes(kernels, shapes))
     kernels["tbps"] = kernels["bytes"] / kernels["mean_us"] / _TERA_PER_US
@@ -36,24 +37,23 @@ def kernel_facts(
 
 
 def is_type(kernels: pd.DataFrame, group: str) -> "pd.Series[bool]":
-    """Which kernels are of a group of types that the thresholds name."""
-    types = kernels["op_type"].dropna().drop_duplicates()
-    pattern = thresholds("findings")["types"][group]
-    return kernels["op_type"].isin(types[types.str.contains(pattern)])
+    return of_types(kernels["op_type"], group)
 
 
 def far_above(
     kernels: pd.DataFrame, least_us: "pd.Series[float]", share: float
 ) -> "pd.Series[bool]":
     """Which kernels reach less than `share` of a pace, even allowing for their start-up."""
-    return kernels["mean_us"] * share > least_us + thresholds("findings")["start_up_us"]
+    return kernels["mean_us"].mul(share).gt(least_us + thresholds("findings")["start_up_us"])
 
 
 def _pipes(digest: Digest) -> dict[str, "pd.Series[float]"]:
     """The time-weighted ratio of the busiest pipe of each sort: `cube_ratio`, `memory_ratio`..."""
     columns = [f"{ratio}_{part}" for ratio in RATIO_BOUNDS for part in ("time_sum", "time")]
-    sums = digest.totals.groupby("kind")[columns].sum()
-    busiest: dict[str, pd.Series[float]] = {}
+    sums = digest.totals[["kind", *columns]].set_index("kind")
+    if not sums.index.is_unique:
+        sums = sums.groupby("kind").sum()
+    busiest: dict[str, Any] = {}
     for ratio, bound in RATIO_BOUNDS.items():
         weighted = (sums[f"{ratio}_time_sum"] / sums[f"{ratio}_time"]).clip(0, 1)
         busiest[f"{bound}_ratio"] = np.fmax(busiest.get(f"{bound}_ratio", weighted), weighted)
@@ -71,7 +71,7 @@ def _with_sizes(kernels: pd.DataFrame, shapes: pd.DataFrame) -> pd.DataFrame:
     parsed = pd.Series([least_bytes(*row) for row in cells.to_numpy()], others.index, dtype=float)
     moved = kernels["bytes"].fillna(parsed)
     # These touch an unknown part of their tensors.
-    partial = is_type(kernels, "partial_access") | (kernels["family"] == "attention")
+    partial = is_type(kernels, "partial_access") | is_type(kernels, "communicating")
     return kernels.assign(bytes=moved.where((moved > 0) & ~partial))
 
 
@@ -86,7 +86,7 @@ def _with_best_matmul(kernels: pd.DataFrame) -> pd.DataFrame:
     flops = kernels["flops"].where((kernels["family"] == "matmul") & (kernels["flops"] > 0))
     tflops = flops / kernels["mean_us"] / _TERA_PER_US
     credible = ~kernels["flops_upper_bound"].fillna(False) & ~(tflops > kernels["peak_tflops"])
-    rates = tflops[credible].dropna()
+    rates = tflops[credible & ~is_type(kernels, "communicating")].dropna()
     best = alike.map(rates.groupby(alike[rates.index]).idxmax())
     best_tflops = best.map(tflops).astype(float)
     return kernels.assign(

@@ -51,8 +51,8 @@ def by_group(
 
 def first_call(facts: Facts, rank: int, kind: int) -> tuple[str, int | None]:
     totals = facts.digest.totals
-    at = ((totals["rank"] == rank) & (totals["kind"] == kind)).idxmax()
-    return totals["file"][at], totals["row"][at] or None  # A database row id can be 0.
+    first = totals[(totals["rank"] == rank) & (totals["kind"] == kind)].iloc[0]
+    return first["file"], first["row"] or None  # A database row id can be 0.
 
 
 def _claims(picked: pd.DataFrame, group: "pd.Series[Any]", facts: Facts) -> pd.DataFrame:
@@ -94,8 +94,9 @@ def _finding(
         rank,
         ranks,
         values,
-        [*details(values), *applying(**{f"{kind}_shapes": several}, shapes=several), "kernel"],
+        [*details(values), *applying(**{f"{kind}_shapes": several})],
         op_type=kernel["op_type"],
         input_shapes=None if several else kernel["input_shapes"],
         source=first_call(facts, rank, lead),
+        opening=applying(kernel=True, shapes=several),
     )

@@ -1,5 +1,7 @@
 """Matmuls far below the run's own best: because of an unaligned axis, or for another reason."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -27,7 +29,7 @@ def _slow(facts: Facts, ledger: Ledger, alignment_bytes: int) -> pd.DataFrame:
     slow = kernels[kernels["cube_us"].notna() & far_above(kernels, kernels["least_us"], share)]
     return slow.assign(
         saved=1 - slow["least_us"] / slow["mean_us"],
-        best_shapes=facts.kernels["input_shapes"].reindex(slow["best"]).array,
+        **{f"best_{axis}": slow["best"].map(facts.kernels[axis]) for axis in "mkn"},
         mfu=slow["tflops"] / slow["peak_tflops"],
         best_mfu=slow["best_tflops"] / slow["peak_tflops"],
         **_unaligned_axis(slow, alignment_bytes),
@@ -38,7 +40,7 @@ def _unaligned_axis(matmuls: pd.DataFrame, alignment_bytes: int) -> dict[str, np
     """The first axis that is innermost in some tensor and not aligned, and what to pad it to."""
     a_turned = matmuls["rule"].isin(("a_transposed", "both_transposed", "grouped_along_k"))
     b_turned = matmuls["rule"].isin(("b_transposed", "both_transposed"))
-    innermost = {"k": ~a_turned | b_turned, "n": True, "m": a_turned}
+    innermost: dict[str, Any] = {"k": ~a_turned | b_turned, "n": True, "m": a_turned}
     elements_per_byte = 8 / matmuls["bits"].where(matmuls["bits"] > 0)
     multiple = alignment_bytes * elements_per_byte
     # An axis shorter than one unit is narrow by design, and padding would only add work.

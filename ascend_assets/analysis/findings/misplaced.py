@@ -11,7 +11,7 @@ _CONVERSIONS = ("cast", "trans_data", "transpose")
 
 def ai_cpu(facts: Facts, ledger: Ledger) -> list[Finding]:
     kernels = ledger.kernels
-    picked = kernels[kernels["core"].str.contains("(?i)^AI_?CPU$", na=False)]
+    picked = kernels[kernels["core"].isin(("AI_CPU", "AICPU"))]
     picked = picked.assign(
         saved=thresholds("findings")["ai_cpu"]["saved"], indexes=is_type(picked, "indexing")
     )
@@ -22,6 +22,8 @@ def conversions(facts: Facts, ledger: Ledger) -> list[Finding]:
     limits, found = thresholds("findings")["conversion"], []
     for sort in _CONVERSIONS:
         picked = ledger.kernels[is_type(ledger.kernels, sort)]
+        if picked.empty:
+            continue
         picked = picked.assign(saved=limits["saved"], sort=sort)
         times = facts.times[facts.times["kind"].isin(picked.index)]
         shares = times.groupby("rank")["total_us"].sum() / facts.ranks["kernel_us"]
@@ -33,6 +35,6 @@ def conversions(facts: Facts, ledger: Ledger) -> list[Finding]:
 
 
 def _ai_cpu_details(kernel: Kernel) -> list[str]:
-    dtypes = str(kernel["input_dtypes"]).partition(";")[0]
+    dtypes = f"{str(kernel['input_dtypes']).partition(';')[0]};{kernel['output_dtypes']}"
     wide = "INT64" in dtypes or "DOUBLE" in dtypes
     return applying(wide_dtype=wide, indexing=kernel["indexes"], ai_cpu_otherwise=True)

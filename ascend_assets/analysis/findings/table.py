@@ -4,7 +4,15 @@ from typing import Any
 
 import pandas as pd
 
-from ascend_assets.analysis.findings import blocks, cluster, host, matmuls, misplaced, pipes
+from ascend_assets.analysis.findings import (
+    blocks,
+    cluster,
+    communication,
+    host,
+    matmuls,
+    misplaced,
+    pipes,
+)
 from ascend_assets.analysis.findings.facts import Facts, Ledger, gather
 from ascend_assets.analysis.findings.finding import Finding, applying
 from ascend_assets.analysis.ranges import ranges_of, ranges_text
@@ -16,7 +24,8 @@ from ascend_assets.model.options import Options
 RULES = (
     cluster.stragglers,
     cluster.stage_imbalance,
-    cluster.exposed_communication,
+    communication.exposed_communication,
+    communication.fused_waiting,
     misplaced.ai_cpu,
     misplaced.conversions,
     matmuls.unaligned_shapes,
@@ -34,12 +43,12 @@ def finding_table(
     digest: Digest,
     steps: pd.DataFrame,
     shapes: pd.DataFrame,
-    communication: pd.DataFrame,
+    collectives: pd.DataFrame,
     stragglers: pd.DataFrame,
     options: Options,
 ) -> pd.DataFrame:
     """One row per finding, the largest saving first."""
-    facts = gather(digest, steps, shapes, communication, stragglers, options)
+    facts = gather(digest, steps, shapes, collectives, stragglers, options)
     ledger = Ledger(facts)
     found = [each for rule in RULES for each in rule(facts, ledger) if _worth_a_row(each, facts)]
     found.sort(key=lambda finding: -round(finding.recoverable_us, 6))

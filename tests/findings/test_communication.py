@@ -1,0 +1,123 @@
+import json
+
+import pytest
+
+from ascend_assets.synthetic.run import RunSpec, Slowdown, write_run
+from tests.findings.captures import analysed, collective, kernel, write_rank
+
+WORK = kernel("Layers", 1000)
+
+
+def split(result):
+    """Transfer and waiting of each row, by rank; -1 is unknown."""
+    return result["communication"][["transfer_us", "waiting_us"]].fillna(-1).to_numpy().tolist()
+
+
+def vendor_call(elapsed, transit, wait, megabytes=0):
+    times = {"Elapse": elapsed, "Transit": transit, "Wait": wait, "Idle": elapsed - transit - wait}
+    return {
+        "Communication Time Info": {f"{name} Time(ms)": ms for name, ms in times.items()},
+        "Communication Bandwidth Info": {"HCCS": {"Transit Size(MB)": megabytes}},
+    }
+
+
+@pytest.mark.parametrize("layout", ["torch", "msprof", "sqlite"])
+def test_the_split_is_the_planted_one(tmp_path, layout):
+    spec = RunSpec(ranks=4, stages=2, slowdowns=(Slowdown(1.2, rank=1),), layout=layout)
+    truth = write_run(tmp_path, spec)
+    rows = analysed(tmp_path)["communication"].set_index(["rank", "op_type"])
+    assert len(rows) == 4 * 4
+    for capture in truth.captures:
+        for op_type, planted in capture.collectives.items():
+            row = rows.loc[capture.rank, op_type]
+            assert row["calls"] == planted.calls
+            assert row["waiting_us"] == pytest.approx(planted.waiting_us, abs=0.1)
+            transfer_us = planted.total_us - planted.waiting_us
+            assert row["transfer_us"] == pytest.approx(transfer_us, abs=0.1)
+
+
+def test_groups_have_their_role_bandwidth_and_last_rank(tmp_path):
+    write_run(tmp_path, RunSpec(ranks=4, stages=2, slowdowns=(Slowdown(1.2, rank=1),)))
+    groups = analysed(tmp_path)["communication_groups"].set_index(["op_type", "ranks"])
+    assert groups.loc[("hcom_batchSendRecv_", "1, 3"), "role"] == "pp"
+    reduce = groups.loc["hcom_allReduce_", "0-1"]
+    assert (reduce["role"], reduce["last_rank"]) == ("dp", 1)
+    assert reduce["gb_per_s"] == pytest.approx(200, rel=0.05)
+
+
+def test_matching_needs_no_common_clock_and_keeps_groups_apart(tmp_path):
+    calls = [("1", 100), ("1", 400), ("2", 900), ("2", 700)]
+    for rank, (group, us) in enumerate(calls):
+        step = [WORK, collective(f"allReduce__{group}_0_1", us)]
+        write_rank(tmp_path, [step], rank, clock_us=rank * 50_000)
+    assert split(analysed(tmp_path)) == [[100, 0], [100, 300], [700, 200], [700, 0]]
+
+
+def test_repeated_names_match_in_order(tmp_path):
+    def replayed(*times):
+        return [WORK, *(collective("allReduce__1_0_1", us) for us in times)]
+
+    assert split(analysed(tmp_path, replayed(100, 500), replayed(300, 200))) == [
+        [300, 300],
+        [300, 200],
+    ]
+
+
+def test_repeated_names_with_a_lost_call_do_not_match(tmp_path):
+    call = collective("allReduce__1_0_1", 100)
+    assert split(analysed(tmp_path, [WORK, call, call], [WORK, call])) == [[-1, -1]] * 2
+
+
+def test_a_send_meets_its_receive(tmp_path):
+    ranks = ([WORK, collective("send__1_0_1", 50)], [WORK, collective("receive__1_0_1", 800)])
+    assert split(analysed(tmp_path, *ranks)) == [[50, 0], [50, 750]]
+
+
+def test_point_to_point_calls_of_a_longer_pipeline_are_not_guessed(tmp_path):
+    ranks = ([WORK, collective("batchSendRecv__1_0_1", us)] for us in (50, 800, 300))
+    result = analysed(tmp_path, *ranks)
+    assert split(result) == [[-1, -1]] * 3
+    assert list(result["communication"]["unexplained_us"]) == [50, 800, 300]
+
+
+def test_groups_whose_names_end_alike_are_told_apart_by_their_ids(tmp_path):
+    for rank, (group, ms) in enumerate([(7001, 1), (7001, 2), (8001, 5), (8001, 9)]):
+        transfers = {f"hcom_allReduce__001_0_1@{group}": vendor_call(ms, 0, 0)}
+        step = [WORK, collective("allReduce__001_0_1", 1000 * ms)]
+        write_rank(tmp_path, [step], rank, transfers=transfers)
+    assert split(analysed(tmp_path)) == [[1000, 0], [1000, 1000], [5000, 0], [5000, 4000]]
+
+
+def test_the_profilers_idle_time_is_neither_transfer_nor_waiting(tmp_path):
+    transfers = {"hcom_allReduce__1_0_1@71": vendor_call(10, 2, 1, megabytes=40)}
+    write_rank(tmp_path, [[WORK, collective("allReduce__1_0_1", 10_000)]], transfers=transfers)
+    (row,) = analysed(tmp_path)["communication"].to_dict("records")
+    names = ("transfer_us", "waiting_us", "unexplained_us", "bytes", "gb_per_s", "split_source")
+    assert [row[name] for name in names] == [2000, 1000, 7000, 40_000_000, 20, "profiler"]
+
+
+def test_time_per_step_leaves_out_a_cut_step(tmp_path):
+    whole = [[WORK, collective(f"allReduce__1_{step}_1", 100), WORK] for step in range(2)]
+    write_rank(tmp_path, [*whole, [WORK, collective("allReduce__1_2_1", 900)]])
+    (row,) = analysed(tmp_path)["communication"].to_dict("records")
+    assert (row["total_us"], row["per_step_us"]) == (1100, 100)
+
+
+def test_llm_totals_are_the_vendors_even_without_kernels(corpus):
+    result = analysed(corpus / "captures/llm-train-4rank-level2")
+    totals = result["communication"].groupby("rank")["total_us"].sum()
+    assert list(totals) == pytest.approx(list(result["steps"]["communication_us"]), abs=1)
+    # The profiler timed no transfer in these calls; the link gives them all the same bandwidth.
+    large = result["communication_groups"].query("bytes > 1e8")
+    assert len(large) == 6
+    assert large["gb_per_s"].between(16, 19).all()
+
+
+def test_ddp_split_is_the_vendors_roll_up(corpus):
+    folder = corpus / "captures/ddp-2rank-text-level1"
+    rows = analysed(folder)["communication"].to_dict("records")
+    for row, file in zip(rows, sorted(folder.rglob("communication.json")), strict=True):
+        calls = json.loads(file.read_text())["step50"]["collective"]
+        total = calls["Total Op Info"]["Communication Time Info"]
+        assert row["transfer_us"] == pytest.approx(1000 * total["Transit Time(ms)"])
+        assert row["waiting_us"] == pytest.approx(1000 * total["Wait Time(ms)"])

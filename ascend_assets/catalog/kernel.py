@@ -4,6 +4,8 @@ Besides each other they take `readings`, `options`, and `source_text` to quote t
 The report also takes `title` and `links`.
 """
 
+import pandas as pd
+
 from ascend_assets.analysis.kernel import (
     checks,
     coverage,
@@ -17,12 +19,16 @@ from ascend_assets.analysis.kernel import (
     sub_cores,
     vector,
 )
+from ascend_assets.catalog.checks import Check
 from ascend_assets.catalog.output import Documents, Output
 from ascend_assets.model.tables import kernel as tables
 from ascend_assets.model.tables import kernel_profiles as profiles
 from ascend_assets.model.tables.kernel_checks import CHECK_DIAGNOSTICS, CHECK_VERDICTS
 from ascend_assets.model.tables.kernel_printf import PRINTF_RECORDS
 from ascend_assets.report.kernel.page import kernel_documents
+
+KERNEL_READER_VERSION = 1
+"""Raise it when a reader gives something else: stored evidence is then read again."""
 
 _READ = ("readings",)
 _WITH_SOURCE = ("readings", "source_text")
@@ -68,4 +74,19 @@ KERNEL_DOCUMENTS = Documents(
     "kernel_report",
     kernel_documents,
     ("title", "links", "options", *(output.name for output in KERNEL_OUTPUTS)),
+)
+
+
+def _losses(health: pd.DataFrame) -> list[str]:
+    return list(health.loc[health["severity"] == "error", "message"])
+
+
+def _reports_not_passed(verdicts: pd.DataFrame) -> list[str]:
+    failed = verdicts[verdicts["conclusion"] != "no_issue_found"]
+    return list(failed["log"] + ": " + failed["conclusion"])
+
+
+KERNEL_CHECKS = (
+    Check("kernel_health", "no_evidence_lost", _losses, ("kernel_health",)),
+    Check("check_verdicts", "reports_pass", _reports_not_passed, ("check_verdicts",), "warning"),
 )

@@ -19,8 +19,9 @@ from ascend_assets.defs.run_assets import FAMILIES
 from ascend_assets.model.settings import Settings
 from ascend_assets.workflows.backlog import claimed
 from ascend_assets.workflows.home import Home
+from ascend_assets.workflows.kernel_standing import all_standings
 from ascend_assets.workflows.serving import last_serving
-from ascend_assets.workflows.standing import NEEDS_WORK, standings
+from ascend_assets.workflows.standing import NEEDS_WORK
 from ascend_assets.workflows.tasks import Task, run_task
 
 _PARTITION_TAG = "dagster/partition"
@@ -28,7 +29,7 @@ _INPUT_TAG = "ascend_assets/input"
 _PRIORITY_TAG = "dagster/priority"
 _SENSOR_TAG = "dagster/sensor_name"
 _Status = dg.DagsterRunStatus
-_IN_HAND = (_Status.QUEUED, *EXECUTING)
+IN_HAND = (_Status.QUEUED, *EXECUTING)
 
 
 def capture_sensor(settings: Settings, jobs: Sequence[AssetJob]) -> dg.SensorDefinition:
@@ -44,7 +45,7 @@ def capture_sensor(settings: Settings, jobs: Sequence[AssetJob]) -> dg.SensorDef
         home, instance = store.open(), context.instance
         fail_orphans(instance)
         news = (task for task in _wanted(home, roots, instance) if task.state != "outdated")
-        ours = dg.RunsFilter(statuses=_IN_HAND, tags={_SENSOR_TAG: context.sensor_name})
+        ours = dg.RunsFilter(statuses=IN_HAND, tags={_SENSOR_TAG: context.sensor_name})
         room = thresholds("operation")["most_requests"] - instance.get_runs_count(ours)
         requests = list(islice(_first_tries(home, instance, news), max(room, 0)))
         if requests:
@@ -103,9 +104,9 @@ def _wanted(home: Home, roots: RootsResource, instance: dg.DagsterInstance) -> l
     """What is due and in nobody's hands, newest first."""
     roots.survey(home)
     # Asked before the store is, so that a run which ends in between is not requested again.
-    in_hand = instance.get_runs(dg.RunsFilter(statuses=_IN_HAND))
+    in_hand = instance.get_runs(dg.RunsFilter(statuses=IN_HAND))
     taken = {run.tags.get(_PARTITION_TAG) for run in in_hand} | claimed(home)
-    tasks = [run_task(standing) for standing in standings(home, roots.patience.grace_seconds)]
+    tasks = [run_task(standing) for standing in all_standings(home, roots.patience.grace_seconds)]
     wanted = []
     for job, family in FAMILIES.items():
         own = [task for task in tasks if task.job == job]

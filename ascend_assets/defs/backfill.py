@@ -15,8 +15,9 @@ from ascend_assets.defs.instance import PROCESS_TAG, fail_orphans, open_instance
 from ascend_assets.defs.project import QUIET_CONSOLE, build_definitions
 from ascend_assets.model.message import Message
 from ascend_assets.workflows.home import Home, open_home
+from ascend_assets.workflows.kernel_standing import kernel_standings
 from ascend_assets.workflows.standing import standings
-from ascend_assets.workflows.tasks import RUN_JOB, Task
+from ascend_assets.workflows.tasks import KERNEL_JOB, RUN_JOB, Task
 
 Outcome = tuple[Task, Message | None]
 """A task, and why it failed."""
@@ -30,7 +31,8 @@ def execute(home: Home, tasks: Sequence[Task], *, in_order: bool = False) -> Ite
     """Each task's outcome as it ends. One that fails, or is killed, spares the others."""
     with closing(_Runner(home)) as runner:
         fail_orphans(runner.instance)
-        sync_partitions(runner.instance, RUN_JOB, [standing.key for standing in standings(home)])
+        for job, own in ((RUN_JOB, standings(home)), (KERNEL_JOB, kernel_standings(home))):
+            sync_partitions(runner.instance, job, [standing.key for standing in own])
         processes = min(home.concurrent_runs, len(tasks) // _TASKS_PER_PROCESS)
         if in_order or processes < 2:
             yield from ((task, runner.execute(task)) for task in tasks)

@@ -5,6 +5,7 @@ import dagster as dg
 from ascend_assets.catalog.checks import RUN_CHECKS
 from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
 from ascend_assets.defs.factory import Family
+from ascend_assets.defs.kernel_assets import KERNELS
 from ascend_assets.defs.resources import ExecutorResource, StoreResource
 from ascend_assets.model.digest import DIGEST_VERSION
 from ascend_assets.report.anchors import REPORT_FILE
@@ -27,4 +28,4 @@ RUNS = Family(
     reader_version=DIGEST_VERSION,
 )
 
-FAMILIES = {family.job: family for family in (RUNS,)}
+FAMILIES = {family.job: family for family in (RUNS, KERNELS)}

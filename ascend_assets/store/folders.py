@@ -67,6 +67,9 @@ class Store:
     def run_folder(self, key: str) -> Path:
         return self.runs / key
 
+    def kernel_folder(self, key: str) -> Path:
+        return self.results / "kernels" / key
+
     def digest_folder(self, key: str) -> Path:
         return self.path / "digests" / key
 
@@ -78,7 +81,14 @@ class Store:
 
     def complete_runs(self) -> list[StoredRun]:
         """By key. A run that is being refreshed is left out: its tables may be of two ages."""
-        folders = sorted(self.runs.iterdir()) if self.runs.is_dir() else []
+        return self._complete(self.runs)
+
+    def complete_kernels(self) -> list[StoredRun]:
+        """The same for the pieces of kernel evidence."""
+        return self._complete(self.results / "kernels")
+
+    def _complete(self, area: Path) -> list[StoredRun]:
+        folders = sorted(area.iterdir()) if area.is_dir() else []
         markers = ((folder, read_marker(folder)) for folder in folders)
         return [
             StoredRun(folder.name, folder, marker)

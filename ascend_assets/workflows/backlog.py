@@ -11,11 +11,13 @@ from ascend_assets.model.errors import InputError, UsageError
 from ascend_assets.model.settings import Root
 from ascend_assets.readers.captures.discovery import find_runs
 from ascend_assets.readers.captures.scan import scan
+from ascend_assets.readers.kernel.discovery import find_evidence
 from ascend_assets.store.locks import is_held, locked
 from ascend_assets.store.registry import RootEntry, open_registry
 from ascend_assets.workflows.digesting import OnProgress
 from ascend_assets.workflows.home import Home, real_path
-from ascend_assets.workflows.standing import Standing, standings
+from ascend_assets.workflows.kernel_standing import all_standings
+from ascend_assets.workflows.standing import Standing
 from ascend_assets.workflows.survey import Patience, survey
 
 _CLAIM_FILE = "backfill.json"
@@ -34,7 +36,7 @@ class Backlog:
         return [root for root in known if root.path in wanted]
 
     def standings(self) -> list[Standing]:
-        every = standings(self.home)
+        every = all_standings(self.home)
         if not self.paths:
             return every
         with open_registry(self.home.store) as registry:
@@ -45,7 +47,12 @@ class Backlog:
                 if root.path in self.paths
                 or any(map((root.path / capture.name).is_relative_to, self.paths))
             }
-        return [standing for standing in every if standing.key in keys]
+        return [
+            each
+            for each in every
+            if each.key in keys
+            or (each.evidence and any(map(each.evidence.is_relative_to, self.paths)))
+        ]
 
 
 def find_backlog(
@@ -111,5 +118,5 @@ def _roots_of(home: Home, paths: Sequence[Path]) -> list[Root]:
 
 def _require_captures(path: Path) -> None:
     """A mistyped folder is not to be watched for ever. `find_runs` tells best what it holds."""
-    if not scan(path).sightings:
+    if not scan(path).sightings and not find_evidence(path).evidence:
         find_runs(path)

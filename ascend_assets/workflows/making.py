@@ -24,6 +24,7 @@ from ascend_assets.store.marker import Failure, Marker, read_marker, write_failu
 from ascend_assets.store.registry import open_registry
 from ascend_assets.store.tables import read_table, stamp_of
 from ascend_assets.workflows.home import Home
+from ascend_assets.workflows.kernel_links import JobPages, relink
 from ascend_assets.workflows.links import run_links
 from ascend_assets.workflows.stored_digests import Engine, Reading, read_through_store
 from ascend_assets.workflows.storing import save_table
@@ -46,13 +47,14 @@ def noted_options(options: Options) -> dict[str, Any]:
 def making(home: Home, key: str, engine: Engine) -> Iterator["RunMaker"]:
     """Waits until no other process is making this run."""
     with open_registry(home.store) as registry:
-        registry.load_run(key)  # Only a key that we gave may become part of a path.
+        entry, _ = registry.load_run(key)  # Only a key that we gave may become part of a path.
     with locked(home.store.run_lock_file(key)):
         home.store.sweep_run(key)
         try:
             yield RunMaker(home, key, engine)
         finally:
             home.store.sweep_run(key)
+    relink(home, entry.job)
 
 
 class RunMaker:
@@ -71,7 +73,6 @@ class RunMaker:
         self._known: dict[str, Any] = {
             "options": self._options,
             "title": key,
-            "links": run_links(home.store, self.run),
         }
 
     @cached_property
@@ -86,6 +87,9 @@ class RunMaker:
             return self._known[name]
         if name == "digest":
             value: Any = merge(self.run, self.reading.digests, self.reading.filter)
+        elif name == "links":
+            pages = JobPages(self.home.store, self.run.job)
+            value = run_links(self.run.job) | pages.links_from_run(self["operators"]["OP Type"])
         elif stamp_of(self.folder, name) == self._stamp:
             value = read_table(self.folder, _OUTPUTS[name].table)
         else:
@@ -102,7 +106,7 @@ class RunMaker:
                 self._begin_refresh()
                 save_table(self.folder, output.table, frame, stamp=self._stamp)
         except Exception as error:  # Whatever it was, `status` is to show it. It is raised again.
-            write_failure(self.folder, Failure(self.fingerprint, _message_of(error)))
+            write_failure(self.folder, Failure(self.fingerprint, message_of(error)))
             raise
         self._known[output.name] = frame
         return frame
@@ -158,7 +162,7 @@ class RunMaker:
         )
 
 
-def _message_of(error: Exception) -> Message:
+def message_of(error: Exception) -> Message:
     if isinstance(error, AscendAssetsError):
         return error.message
     return Message("operation.unexpected", {"cause": repr(error)[:300]})

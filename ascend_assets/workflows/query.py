@@ -11,12 +11,12 @@ from typing import Any
 import duckdb
 import pandas as pd
 
-from ascend_assets.catalog.history import HISTORY_OUTPUTS
+from ascend_assets.catalog.history import FLEET_OUTPUT, HISTORY_OUTPUTS
+from ascend_assets.catalog.kernel import KERNEL_DOCUMENTS, KERNEL_OUTPUTS
 from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
 from ascend_assets.data import Language, column_text
 from ascend_assets.model.errors import InputError, UsageError
 from ascend_assets.model.table import Table
-from ascend_assets.model.tables.history import FLEET_REPORT
 from ascend_assets.store.across import RUN_LABELS, Source, dataset
 from ascend_assets.store.folders import Store
 from ascend_assets.store.history import history_folder
@@ -43,8 +43,9 @@ class _Area:
 
 
 _RUNS = _Area([*(output.table for output in RUN_OUTPUTS), RUN_DOCUMENTS.table], RUN_LABELS)
-_HISTORY = _Area([*(output.table for output in HISTORY_OUTPUTS), FLEET_REPORT])
-_AREAS = (_HISTORY, _RUNS)
+_HISTORY = _Area([output.table for output in (*HISTORY_OUTPUTS, FLEET_OUTPUT)])
+_KERNELS = _Area([*(output.table for output in KERNEL_OUTPUTS), KERNEL_DOCUMENTS.table], RUN_LABELS)
+_AREAS = (_HISTORY, _RUNS, _KERNELS)
 
 
 def query(
@@ -90,6 +91,7 @@ def list_columns(name: str, lang: Language = "en") -> pd.DataFrame:
 def _sources(store: Store) -> Iterator[tuple[_Area, list[Source]]]:
     yield _HISTORY, [Source(history_folder(store), {})]
     yield _RUNS, [Source.of_run(run) for run in store.complete_runs()]
+    yield _KERNELS, [Source.of_run(piece) for piece in store.complete_kernels()]
 
 
 def _named(name: str) -> tuple[_Area, Table]:

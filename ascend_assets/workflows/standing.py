@@ -3,7 +3,8 @@
 import time
 from collections import defaultdict
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import Path
+from typing import Any, Literal
 
 from ascend_assets.model.message import Message
 from ascend_assets.store.marker import Marker, read_failure, read_marker
@@ -13,6 +14,8 @@ from ascend_assets.workflows.making import code_versions, noted_options
 from ascend_assets.workflows.stored_digests import can_open
 
 State = Literal["done", "unusable", "new", "changed", "unfinished", "failed", "outdated"]
+Recipe = tuple[dict[str, int], dict[str, Any]]
+"""The versions and the options of an up-to-date result."""
 
 NEEDS_WORK: tuple[State, ...] = ("new", "changed", "unfinished", "failed", "outdated")
 
@@ -25,6 +28,8 @@ class Standing:
     """What is wrong with it, if anything is."""
     waits: Message | None = None
     """Why it cannot be made now, although it needs to be."""
+    evidence: Path | None = None
+    """Where it lies, if it is a piece of kernel evidence and not a profiling run."""
 
     @property
     def key(self) -> str:
@@ -48,26 +53,30 @@ def standings(home: Home, grace_seconds: float = 0) -> list[Standing]:
 
 
 def state_of(home: Home, run: RunEntry) -> tuple[State, Message | None]:
-    folder = home.store.run_folder(run.key)
+    recipe = code_versions(), noted_options(home.settings.options)
+    return state_in(home.store.run_folder(run.key), run.fingerprint, recipe)
+
+
+def state_in(folder: Path, fingerprint: str, recipe: Recipe) -> tuple[State, Message | None]:
     marker = read_marker(folder)
-    state = _state(home, run, marker)
+    state = _state(marker, fingerprint, recipe)
     if state in NEEDS_WORK:
         failure = read_failure(folder)
-        if failure and failure.fingerprint == run.fingerprint:
+        if failure and failure.fingerprint == fingerprint:
             return "failed", failure.message
         return state, None
     error = marker and marker.error
     return state, Message("operation.verbatim", {"text": error}) if error else None
 
 
-def _state(home: Home, run: RunEntry, marker: Marker | None) -> State:
+def _state(marker: Marker | None, fingerprint: str, recipe: Recipe) -> State:
     if marker is None:
         return "new"
     if not marker.complete:
         return "unfinished"
-    if marker.fingerprint != run.fingerprint or any(map(can_open, marker.unread)):
+    if marker.fingerprint != fingerprint or any(map(can_open, marker.unread)):
         return "changed"
-    if (marker.versions, marker.options) != (code_versions(), noted_options(home.settings.options)):
+    if (marker.versions, marker.options) != recipe:
         return "outdated"
     return "done" if marker.usable else "unusable"
 

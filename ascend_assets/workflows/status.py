@@ -12,6 +12,7 @@ from ascend_assets.model.errors import WriteError
 from ascend_assets.store.locks import is_held
 from ascend_assets.store.registry import CaptureEntry, Registry, RootEntry, open_registry
 from ascend_assets.workflows.home import Home
+from ascend_assets.workflows.kernel_standing import kernel_standings
 from ascend_assets.workflows.standing import NEEDS_WORK, Standing, standings
 from ascend_assets.workflows.survey import glance
 
@@ -45,6 +46,8 @@ class RunStatus:
     """A `standing.State`, or `waiting`, or `running`."""
     note: str | None
     folder: str
+    evidence: str | None = None
+    """Where it lies, if it is kernel evidence."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,8 @@ class Status:
     roots: list[RootStatus]
     runs: list[RunStatus]
     captures: list[CaptureStatus]
+    kernels: list[RunStatus]
+    """The pieces of kernel evidence."""
 
 
 def status(home: Home, lang: Language = "en") -> Status:
@@ -66,6 +71,7 @@ def status(home: Home, lang: Language = "en") -> Status:
         [root_status(root, root.path in watched, lang) for root in roots],
         [run_status(home, standing, lang) for standing in runs],
         [capture for root in roots for capture in capture_statuses(home, root, lang)],
+        [run_status(home, standing, lang) for standing in kernel_standings(home)],
     )
 
 
@@ -85,7 +91,9 @@ def run_status(home: Home, standing: Standing, lang: Language) -> RunStatus:
         state, note = "running", None
     elif standing.due and not note:
         note = text(f"operation.due.{state}", lang)
-    return RunStatus(run.key, run.job, run.root, state, note, str(home.store.run_folder(run.key)))
+    folder = (home.store.kernel_folder if standing.evidence else home.store.run_folder)(run.key)
+    evidence = str(standing.evidence) if standing.evidence else None
+    return RunStatus(run.key, run.job, run.root, state, note, str(folder), evidence)
 
 
 def capture_statuses(home: Home, root: RootEntry, lang: Language) -> Iterator[CaptureStatus]:

@@ -27,6 +27,7 @@ from ascend_assets.store.registry import (
 from ascend_assets.workflows.digesting import OnProgress
 from ascend_assets.workflows.enrolling import UNDER_WAY, Enrolment
 from ascend_assets.workflows.home import Home
+from ascend_assets.workflows.kernel_survey import survey_kernels
 
 _PROBLEMS_KEPT = 50
 _DESCRIBED_PER_COMMIT = 256
@@ -46,7 +47,10 @@ class Patience:
         return 0 if self.trust_file_times else times * self.settle_seconds
 
     def settled(self, sighting: Sighting, entry: SightingEntry, now: float) -> bool:
-        since = min(entry.since, sighting.modified) if self.trust_file_times else entry.since
+        return self.has_passed(entry.since, sighting.modified, now)
+
+    def has_passed(self, seen: float, modified: float, now: float) -> bool:
+        since = min(seen, modified) if self.trust_file_times else seen
         return now - since >= self.settle_seconds
 
 
@@ -77,6 +81,7 @@ def survey(
                 watch.age(now)
                 enrolment = Enrolment(home, registry, watch.name, watch.layout, now)
                 enrolment.enrol(patience.grace_seconds)
+                survey_kernels(home, registry, root, watch.name, patience.has_passed)
 
 
 def glance(home: Home) -> None:
@@ -85,7 +90,9 @@ def glance(home: Home) -> None:
         if acquired:
             with open_registry(home.store) as registry:
                 for root in home.roots():
-                    _Watch(home, registry, root, _root_name(home, registry, root)).look()
+                    name = _root_name(home, registry, root)
+                    _Watch(home, registry, root, name).look()
+                    survey_kernels(home, registry, root, name, lambda *_: False)
 
 
 def _root_name(home: Home, registry: Registry, root: Root) -> str:

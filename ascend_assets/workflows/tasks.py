@@ -2,10 +2,13 @@
 
 from dataclasses import dataclass
 
+from ascend_assets.data import thresholds
+from ascend_assets.workflows.history_due import HISTORY_JOB, is_due
 from ascend_assets.workflows.home import Home
 from ascend_assets.workflows.standing import Standing, State
 
 RUN_JOB = "profiling_run"
+KERNEL_JOB = "kernel_run"
 
 
 @dataclass(frozen=True)
@@ -22,9 +25,11 @@ class Task:
 
 
 def run_task(standing: Standing) -> Task:
-    return Task(RUN_JOB, standing.key, standing.run.fingerprint, standing.state, standing.due)
+    job = KERNEL_JOB if standing.evidence else RUN_JOB
+    return Task(job, standing.key, standing.run.fingerprint, standing.state, standing.due)
 
 
 def closing_tasks(home: Home) -> list[Task]:
     """What is due across runs once a backfill has made its runs, in order."""
-    return []
+    oldest_seconds = thresholds("history")["refresh"]["oldest_seconds"]
+    return [Task(HISTORY_JOB)] if is_due(home, oldest_seconds=oldest_seconds) else []

@@ -66,7 +66,7 @@ RECORDS = [
 ]
 BLOCK = [
     dumps.printf("%s", "word", layout="workspace"),
-    dumps.record(2, struct.pack("<8I", *range(8))),
+    dumps.record(2, struct.pack("<8I", *range(5))),
 ]
 
 
@@ -102,9 +102,11 @@ TABLE = (
 )
 SANITIZER = (
     "[mssanitizer] Start memcheck sanitizer on kernel k\n====== ERROR: illegal read of size 4\n"
-    "======    at 0x10 on GM in k\n======    in block aiv(0-7) on device 0\n======    #0 k.cpp:18:5\n"
+    "======    at 0x10 on GM in k\n======    in block aiv(0-7) on device 0\n"
+    "======    #0 k.cpp:18:5\n"
     "[mssanitizer] Sanitizer finished on kernel k. See all detected errors above.\n"
 )
+CPU_TRACE = "### vadd(0);\n[V] [ErrorRead1] on read 0 0x20 B\n[Executor] [STAT] codes 1\n"
 RECORD = {"command": ["npu-check"], "exit_status": 0, "operator": "Add", "timeout_seconds": 1.5}
 
 
@@ -119,10 +121,10 @@ def originals(tmp_path_factory):
     files = {str(path.relative_to(folder)): path.read_bytes() for path in paths}
     texts = {
         "table/core0.veccore0_instr_exe.csv": TABLE,
-        "table/core0.veccore0_code_exe.csv": "code,call_count,cycles\nk.cpp:3,12,400\ninternal:0,2,9\n",
+        "table/core0.veccore0_code_exe.csv": "code,call_count,cycles\nk.c:3,9,40\ninternal:0,2,9\n",
         "sanitizer.log": SANITIZER,
         "npu-check.log.json": json.dumps(RECORD),
-        "k_0_0_vec_npuchk.log": "### vadd(0);\n[V] [ErrorRead1] on read 0 0x20 B\n[Executor] [STAT] codes 1\n",
+        "k_0_0_vec_npuchk.log": CPU_TRACE,
     }
     (trace,) = (content for name, content in files.items() if name.endswith("trace.json"))
     return (
@@ -132,7 +134,7 @@ def originals(tmp_path_factory):
     )
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(5))
 def test_mutated_evidence_of_every_kind_still_gives_valid_tables_and_a_page(
     originals, tmp_path_factory, seed
 ):

@@ -126,7 +126,8 @@ def test_the_lines_of_a_310p(tmp_path):
     def log(late):
         return (
             f"[{10 + late:08}](PC: 0x100) VECTOR0 : (Binary: 0x80400000) movemask(mask:0, X1:ff)\n"
-            f"[{12 + late:08}](PC: 0x104)@CORE0 VECTOR0 ISSUE : (Binary: 0x1) vadd(type:7, repeat:2)\n"
+            f"[{12 + late:08}](PC: 0x104)@CORE0 VECTOR0 ISSUE : (Binary: 0x1) "
+            "vadd(type:7, repeat:2)\n"
         )
 
     queued = "[00000011](PC: 0x104) VECTOR0 : (Binary: 0x1) vadd poped from IQ\n"
@@ -139,7 +140,8 @@ def test_the_lines_of_a_310p(tmp_path):
 
 def test_an_ascend_950_pairs_by_id_and_says_what_it_cannot_tell(tmp_path):
     def line(cycle, number):
-        return f"[info] [{cycle:08}] (PC: 0x100) RVECEX   : (Binary: 0x083dd2b8) (ID: {number:06}) RV_VADD  x,\n"
+        site = "(PC: 0x100) RVECEX   : (Binary: 0x083dd2b8)"
+        return f"[info] [{cycle:08}] {site} (ID: {number:06}) RV_VADD  x,\n"
 
     reading = read(tmp_path, {STARTS: line(1, 1) + line(2, 2), ENDS: line(5, 2) + line(9, 1)})
     assert times(reading) == [[1, 9], [2, 5]]

@@ -69,6 +69,12 @@ def _lines(found: "Status", everything: bool, lang: Language) -> Iterator[str]:
     if members[None]:
         yield from ("", text("status.no_run_yet", lang))
         yield from _capture_lines(members[None], "  ", lang)
+    if found.kernels:
+        yield from ("", text("kernel.command.status", lang, states=_tally(found.kernels, lang)))
+    for piece in found.kernels:
+        if everything or piece.state != "done":
+            yield f"  {piece.run}  {_word(piece.state, lang)}  {piece.evidence}"
+            yield from [f"    {piece.note}"] if piece.note else []
     yield ""
     yield text("status.runs", lang, states=_tally(found.runs, lang))
 

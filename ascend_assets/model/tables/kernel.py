@@ -1,13 +1,10 @@
-"""The tables that span all kinds of kernel evidence, and the list of every kernel table."""
+"""The tables that span all kinds of kernel evidence."""
 
 from ascend_assets.model.kernel.evidence import EVIDENCE_KINDS
 from ascend_assets.model.kernel.simulation import STALL_CAUSES
 from ascend_assets.model.message import SEVERITIES
 from ascend_assets.model.table import Column, Table
-from ascend_assets.model.tables import kernel_profiles as profiles
-from ascend_assets.model.tables.kernel_checks import CHECK_DIAGNOSTICS, CHECK_VERDICTS
 from ascend_assets.model.tables.kernel_columns import EVIDENCE, SOURCE
-from ascend_assets.model.tables.kernel_printf import PRINTF_RECORDS
 
 KERNEL_EVIDENCE = Table(
     "kernel_evidence",
@@ -61,25 +58,4 @@ KERNEL_FINDINGS = Table(
         Column("pc", "text"),
         *SOURCE,
     ),
-)
-
-KERNEL_TABLES = (
-    KERNEL_EVIDENCE,
-    KERNEL_HEALTH,
-    profiles.SIM_VECTOR,
-    profiles.SIM_TRANSFERS,
-    profiles.SIM_SUB_CORES,
-    profiles.SIM_PIPES,
-    profiles.SIM_STALLS,
-    profiles.SIM_SCALAR,
-    profiles.SIM_CONTENTION,
-    profiles.SIM_LINES,
-    profiles.SIM_TIMELINE,
-    profiles.ONBOARD_BLOCKS,
-    profiles.ONBOARD_PIPES,
-    CHECK_DIAGNOSTICS,
-    CHECK_VERDICTS,
-    PRINTF_RECORDS,
-    KERNEL_COVERAGE,
-    KERNEL_FINDINGS,
 )

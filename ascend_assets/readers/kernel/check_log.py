@@ -20,10 +20,15 @@ NPUCHK_SUFFIX = "_npuchk.log"
 _HIGHEST_STATUS = 255
 _SIGNS: dict[Program, re.Pattern[str]] = {
     "npu-check": re.compile(
-        r"={9} (?:FATAL|ERROR|WARNING|INFO):|={9} ERROR SUMMARY: |= npu_check summary ="
+        r"={9} (?:FATAL|ERROR|WARNING|INFO):(?:\[[A-Z]+CHECK\]| Invalid | Synchronization )"
+        r"|={9} ERROR SUMMARY: |= npu_check summary ="
         r"|npu_check: (?:result|report|handshake|tool|application|DIAGNOSTIC)|\[CLI\] outcome="
     ),
-    "mssanitizer": re.compile(r"={6}(?<!={7}) (?:ERROR|WARNING): |\[mssanitizer\] "),
+    "mssanitizer": re.compile(
+        r"={6} (?:ERROR|WARNING): (?:illegal |misaligned |uninitialized |LeakCheck|Potential "
+        r"|Sync error|Missing DCCI|internal errors|out of bounds|Unused memory|Unpaired |Redundant)"
+        r"|\[mssanitizer\] "
+    ),
     "npuchk": re.compile(r"\[Executor\] \[STAT\] codes|\] \[RECV_INST\] "),
 }
 # A GPU checker ends its reports with the same summary line.

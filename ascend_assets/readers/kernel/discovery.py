@@ -5,6 +5,7 @@ import os
 import re
 import stat
 from collections import Counter, defaultdict, deque
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -30,12 +31,16 @@ class Discovery:
     """The files and folders that could not be looked at."""
 
 
-def find_evidence(path: Path, skip: Path | None = None) -> Discovery:
-    """All kernel evidence under a folder, except below `skip`; or the evidence of one file."""
+def find_evidence(path: Path, *, root: Path | None = None, skip: Iterable[Path] = ()) -> Discovery:
+    """All kernel evidence under a folder, except in `skip`; or the evidence of one file.
+
+    Names are relative to `root`, by default the folder itself.
+    """
     path = Path(os.path.normpath(path.absolute()))
-    walk = _Walk(path if path.is_dir() else path.parent)
-    if path.is_dir():
-        walk.run(skip)
+    is_folder = os.path.isdir(path)  # noqa: PTH112
+    walk = _Walk(root or (path if is_folder else path.parent))
+    if is_folder:
+        walk.run(path, skip)
     else:
         walk.visit_file(path)
     found = [_evidence(*key, files, walk.root) for key, files in walk.groups.items()]
@@ -57,27 +62,28 @@ class _Walk:
     )
     notes: list[Note] = field(default_factory=list)
 
-    def run(self, skip: Path | None) -> None:
+    def run(self, top: Path, skip: Iterable[Path]) -> None:
         """Real folders come before links, so that a folder reached both ways has its real name."""
-        pending, seen = deque([self.root]), {skip.resolve()} if skip else set()
+        # A link to a folder above would search everything beside `top` too.
+        outside = filter(os.path.isdir, (*skip, *top.resolve().parents))
+        pending, seen = deque([top]), set(map(_identity, outside))
         while pending:
             folder = pending.pop()
-            with sparing_the_rest(relative_name(folder, self.root), self.notes):
-                if (real := folder.resolve()) in seen:
-                    continue
-                seen.add(real)
-                check_limit(
-                    "directory_depth", len(folder.parts) - len(self.root.parts), str(folder)
-                )
-                with os.scandir(folder) as listing:
-                    entries = [entry for entry in listing if not _PRUNED.fullmatch(entry.name)]
-                folders = [entry for entry in entries if entry.is_dir()]
-                self._visit(folder, {e.name for e in entries} - {e.name for e in folders})
-                for entry in folders:
-                    if not entry.is_symlink():
-                        pending.append(Path(entry.path))
-                    elif not real.is_relative_to(Path(entry.path).resolve()):
-                        pending.appendleft(Path(entry.path))
+            with sparing_the_rest(str(folder), self.notes):
+                if (identity := _identity(folder)) not in seen:
+                    seen.add(identity)
+                    check_limit("directory_depth", len(folder.parts) - len(top.parts), str(folder))
+                    for entry in self._list(folder):
+                        queue = pending.appendleft if entry.is_symlink() else pending.append
+                        queue(folder / entry.name)
+
+    def _list(self, folder: Path) -> list[os.DirEntry[str]]:
+        """Look at the folder's files, and give its folders."""
+        with os.scandir(folder) as listing:
+            entries = [entry for entry in listing if not _PRUNED.fullmatch(entry.name)]
+        folders = list(filter(_is_folder, entries))
+        self._visit(folder, {entry.name for entry in entries} - {entry.name for entry in folders})
+        return sorted(folders, key=lambda entry: entry.name, reverse=True)
 
     def visit_file(self, path: Path) -> None:
         """A file that is named is read whatever it is called, with the files that complete it."""
@@ -135,13 +141,29 @@ def _kind_by_name(folder: Path, name: str, siblings: set[str]) -> EvidenceKind |
         return "simulator"
     if name == names.TRACE and in_simulator:
         return "simulator"
-    if names.ONBOARD_TABLE.fullmatch(name) or (name == names.VISUALIZE_DATA and not in_simulator):
+    if table := names.ONBOARD_TABLE.fullmatch(name):
+        # Other programs write a Memory.csv too.
+        alone = sum(map(bool, map(names.ONBOARD_TABLE.fullmatch, siblings))) == 1
+        return None if table["table"] == "Memory" and alone else "onboard"
+    if name == names.VISUALIZE_DATA and not in_simulator:
         return "onboard"
     if names.PRINTF_DUMP.fullmatch(name):
         return "printf"
     # A run that was killed may leave nothing but the application's output, and its record.
-    recorded = name.endswith(".log") and name + RECORD_SUFFIX in siblings
+    recorded = name.startswith("npu-check") and name + RECORD_SUFFIX in siblings
     return "check" if name.endswith(NPUCHK_SUFFIX) or recorded else None
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # A link that leads to itself.
+        return False
+
+
+def _identity(folder: Path) -> tuple[int, int]:
+    status = folder.stat()
+    return status.st_dev, status.st_ino
 
 
 def _status(path: Path) -> File | None:

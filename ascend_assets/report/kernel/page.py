@@ -37,7 +37,7 @@ _TEXT_SHOWN = 2000
 def kernel_documents(
     title: str, links: Mapping[str, str], options: Options, **frames: pd.DataFrame
 ) -> dict[str, bytes]:
-    """`links` holds the relative URLs of other pages: `job` and `operator:<op type>`."""
+    """`links` holds other pages' relative URLs: `job`, `operator:<op type>`, `kind:<kind>`."""
     tables, lang = KernelTables(frames), options.lang
     pieces = records(tables[KERNEL_EVIDENCE])
     findings = tables[KERNEL_FINDINGS]
@@ -47,9 +47,8 @@ def kernel_documents(
         title=title,
         kernels=list(tables[KERNEL_EVIDENCE]["kernel"].dropna().unique()),
         job_link=links.get("job"),
-        operator_links={
-            name.removeprefix("operator:"): url for name, url in links.items() if name != "job"
-        },
+        operator_links=_links_named("operator:", links),
+        kind_links=_links_named("kind:", links),
         cards=list(cards(tables, lang)),
         findings=[_finding(row, lang) for row in records(findings.head(_FINDINGS_SHOWN))],
         more_findings=max(len(findings) - _FINDINGS_SHOWN, 0),
@@ -62,6 +61,10 @@ def kernel_documents(
         },
     )
     return {KERNEL_REPORT_FILE: page.encode()}
+
+
+def _links_named(prefix: str, links: Mapping[str, str]) -> dict[str, str]:
+    return {name.removeprefix(prefix): links[name] for name in links if name.startswith(prefix)}
 
 
 def _finding(row: Row, lang: Language) -> dict[str, Any]:

@@ -1,0 +1,54 @@
+"""The register of kernel evidence: what was seen under the roots, and the key that it was given.
+
+Only the holder of the `survey` lock writes it.
+"""
+
+import json
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass
+
+from ascend_assets.files import write_file
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.kernel.evidence import EvidenceKind
+from ascend_assets.store.folders import Store
+
+_REGISTER_FILE = "kernels.json"
+
+
+@dataclass(frozen=True)
+class KernelEntry:
+    key: str
+    root: str
+    root_path: str
+    job: str
+    name: str
+    path: str
+    kind: EvidenceKind
+    fingerprint: str
+    files: int
+    modified: float
+    since: float
+    """When it was first seen with this fingerprint."""
+    settled: bool = False
+    gone: bool = False
+    """Its files were deleted. Its results stay."""
+
+
+def kernel_entries(store: Store) -> list[KernelEntry]:
+    """Newest first."""
+    try:
+        return [
+            KernelEntry(**row) for row in json.loads((store.path / _REGISTER_FILE).read_bytes())
+        ]
+    except FileNotFoundError:
+        return []
+    except OSError as error:
+        file, cause = str(store.path / _REGISTER_FILE), error.strerror or str(error)
+        raise InputError("error.cannot_read", file=file, cause=cause) from None
+    except (ValueError, TypeError):
+        return []  # Keys follow from paths, so the next survey gives the same ones again.
+
+
+def save_kernel_entries(store: Store, entries: Iterable[KernelEntry]) -> None:
+    ordered = sorted(entries, key=lambda entry: (-entry.modified, entry.key))
+    write_file(store.path / _REGISTER_FILE, json.dumps(list(map(asdict, ordered))).encode())

@@ -85,18 +85,18 @@ def _in_stage(steps: pd.DataFrame, kernels: pd.DataFrame) -> pd.DataFrame:
     return found.join(_causes(kernels, found, mean.index[~slow]))
 
 
-def _slow_in_an_operator(kernels: pd.DataFrame, compute_us: float) -> pd.Index:
+def _slow_in_an_operator(kernels: pd.DataFrame, compute_us: float) -> list[int]:
     limits = thresholds("findings")["straggler"]
     times = _by_type(kernels, "total_us")
     if len(times) < 2:
-        return times.index[:0]
+        return []
     least = np.full(times.shape[1], limits["operator_share"])
     if len(times) < limits["ranks_for_spread"]:
         calls = _by_type(kernels, "calls").max().to_numpy()
         least = np.maximum(least, limits["few_ranks_call_share"] / np.sqrt(calls))
     excess = times - times.quantile(0.5, interpolation="lower")
     matters = excess.to_numpy() >= limits["operator_compute_share"] * compute_us
-    return times.loc[(_stand_out(times.to_numpy(), least) & matters).any(axis=1)].index
+    return list(times.index[(_stand_out(times.to_numpy(), least) & matters).any(axis=1)])
 
 
 def _stand_out(times: np.ndarray, least_share: float | np.ndarray) -> np.ndarray:

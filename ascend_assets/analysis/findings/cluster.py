@@ -31,7 +31,7 @@ def stage_imbalance(facts: Facts, ledger: Ledger) -> list[Finding]:
     # Ranks that never communicate do not wait for each other.
     if not facts.whole or len(computing) < 2 or not ranks["exposed_communication_us"].any():
         return []
-    heavy, light = computing.index[[computing.argmax(), computing.argmin()]].tolist()
+    heavy, light = computing.nlargest(1).index.item(), computing.nsmallest(1).index.item()
     gap_us = computing[heavy] - computing[light]
     if gap_us < thresholds("findings")["stage"]["compute_share"] * computing[heavy]:
         return []

@@ -18,7 +18,7 @@ def exposed_communication(facts: Facts, ledger: Ledger) -> list[Finding]:
     left = ledger.exposed_us[facts.ranks["exposed_communication_us"] > 0]
     if left.empty:
         return []
-    rank = int(left.index[left.argmin()])
+    rank = left.nsmallest(1).index.item()
     own = facts.ranks.loc[rank].to_dict()
     if left[rank] < limits["step_share"] * own["step_us"]:
         return []
@@ -37,7 +37,7 @@ def exposed_communication(facts: Facts, ledger: Ledger) -> list[Finding]:
     if rows.empty:
         details.append("unsplit")
     else:
-        top = rows.loc[rows["per_step_us"].idxmax()]
+        top = rows.nlargest(1, "per_step_us").iloc[0]
         op_type, source = top["op_type"], (top["source_file"], top["source_row"])
         split, split_details = _split(rows, claimed_us)
         values |= split | {"op_type": op_type, "op_us": top["per_step_us"]}
@@ -78,9 +78,8 @@ def _split(rows: pd.DataFrame, claimed_us: float) -> tuple[dict[str, float], lis
     waiting_us = max(values["waiting_us"] - claimed_us, 0)
     whole_us = values["transfer_us"] + waiting_us + values["unexplained_us"]
     large_us = limits["part_share"] * whole_us
-    bubble = bool(
-        re.search(POINT_TO_POINT, rows["op_type"].iloc[int(parts["waiting_us"].argmax())])
-    )
+    waits_most = rows["op_type"].iloc[int(parts["waiting_us"].argmax())]
+    bubble = bool(re.search(POINT_TO_POINT, waits_most))
     return values, applying(
         split=True,
         bandwidth=len(rated),

@@ -83,11 +83,13 @@ def gather(
     times = kernels_per_step(digest, chosen)
     ranks = _mean_steps(digest, chosen, times)
     # A straggler's extra time is its own finding, and must not make its kernels look slow too.
-    times = times[~times["rank"].isin(stragglers["rank"])]
+    # One with no known cause stays, as none of its peers has kernels to stand in for it.
+    times = times[~times["rank"].isin(stragglers.loc[stragglers["cause"].notna(), "rank"])]
+    excess_us = stragglers.set_index("rank")["excess_us"].reindex(ranks.index, fill_value=0)
     peak = run_peak(digest, options)
     kernels = kernel_facts(digest, times, shapes, peak)
     # Kernels on several streams overlap, and then a saving counts for less than its duration.
-    in_step = (ranks["computing_us"] / ranks["kernel_us"]).clip(upper=1).fillna(1)
+    in_step = ((ranks["computing_us"] - excess_us) / ranks["kernel_us"]).clip(0, 1).fillna(1)
     times = times.assign(in_step_us=times["total_us"] * times["rank"].map(in_step))
     return Facts(digest, peak, whole, chosen, ranks, kernels, times, communication, stragglers)
 
@@ -97,7 +99,7 @@ def affected(saved_us: "pd.Series[float]", facts: Facts) -> tuple[float, int, li
 
     The mean is over the worst rank's stage, without ranks so mildly hit that they would hide it.
     """
-    worst = int(saved_us.index[saved_us.argmax()])
+    worst = saved_us.nlargest(1).index.item()
     hit = saved_us[saved_us >= saved_us[worst] * thresholds("findings")["affected_share"]]
     stage = facts.ranks["stage"]
     return float(hit[stage[hit.index] == stage[worst]].mean()), worst, hit.index.tolist()

@@ -27,7 +27,11 @@ def kernel_facts(
     """
     sums = times.groupby("kind")[["calls", "total_us"]].sum()
     kernels = digest.kinds.join(sums[(sums > 0).all(axis=1)], how="inner")
-    kernels = kernels.assign(mean_us=kernels["total_us"] / kernels["calls"], **_pipes(digest))
+    kernels = kernels.assign(
+        op_type=kernels["op_type"].fillna("N/A"),
+        mean_us=kernels["total_us"] / kernels["calls"],
+        **_pipes(digest),
+    )
     kernels = _with_best_matmul(_with_sizes(kernels, shapes))
     kernels["tbps"] = kernels["bytes"] / kernels["mean_us"] / _TERA_PER_US
     kernels["usual_tbps"] = _usual_bandwidth(kernels, peak)

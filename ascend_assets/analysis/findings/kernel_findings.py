@@ -78,7 +78,7 @@ def _finding(
     shapes, types = members["input_shapes"].nunique(), members["op_type"].dropna().unique()
     shaped = pd.notna(kernel["input_shapes"])
     values = kernel | {
-        "calls": own["calls"].sum(),
+        "calls": round(own["calls"].sum(), 2),
         "total_us": own["total_us"].sum(),
         "compute_share": own["total_us"].sum() / facts.ranks["kernel_us"][rank],
         "rank": rank,

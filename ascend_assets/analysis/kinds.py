@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 
 from ascend_assets.data import thresholds
 from ascend_assets.model.digest import SUMS, Digest
@@ -43,9 +44,9 @@ def roll_up(kinds: pd.DataFrame, keys: Sequence[str]) -> pd.DataFrame:
         core=_merged_cores(kinds["core"], group),
         mean_us=sums["total_us"] / sums["calls"],
     )
-    plain = _ratios(sums, "sum", "calls", RATIOS)
-    weighted = _ratios(sums, "time_sum", "time", WEIGHTED_RATIOS).clip(0, 1)
-    merged = pd.concat([described, sums, plain, weighted, _bounds(weighted)], axis=1)
+    plain, weighted = _ratios(sums, "sum", "calls"), _ratios(sums, "time_sum", "time").clip(0, 1)
+    ratios = pd.DataFrame(np.hstack([plain, weighted]), columns=[*RATIOS, *WEIGHTED_RATIOS])
+    merged = pd.concat([described, sums, ratios, _bounds(weighted)], axis=1)
     return largest_first(merged, "total_us", keys)
 
 
@@ -55,28 +56,33 @@ def largest_first(rows: pd.DataFrame, by: str, names: Sequence[str]) -> pd.DataF
     return rows.loc[order.index].reset_index(drop=True)
 
 
-def _ratios(sums: pd.DataFrame, over: str, under: str, names: Sequence[str]) -> pd.DataFrame:
-    """Each pipe's sum `over` divided by its sum `under`, in the columns `names`."""
+def _ratios(sums: pd.DataFrame, over: str, under: str) -> np.ndarray:
+    """A column per pipe: its sum `over` divided by its sum `under`, NaN where it has neither."""
     dividends, divisors = (
-        sums[[f"{ratio}_{part}" for ratio in RATIOS]].set_axis(list(names), axis=1)
+        sums.to_numpy(float)[:, [SUMS.index(f"{ratio}_{part}") for ratio in RATIOS]]
         for part in (over, under)
     )
-    return dividends / divisors
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(dividends / divisors)
 
 
 def _merged_cores(cores: "pd.Series[str]", group: np.ndarray) -> "pd.Series[str]":
     pairs = pd.DataFrame({"group": group, "core": cores.array}).dropna().drop_duplicates()
     several = pairs["group"].duplicated(keep=False)
-    joined = pairs[several].sort_values("core").groupby("group")["core"].agg("+".join)
     single = pairs[~several].set_index("group")["core"]
+    if not several.any():
+        return single
+    joined = pairs[several].sort_values("core").groupby("group")["core"].agg("+".join)
     return pd.Series(pd.concat([single, joined]), dtype="str")
 
 
-def _bounds(ratios: pd.DataFrame) -> pd.DataFrame:
+def _bounds(ratios: np.ndarray) -> pd.DataFrame:
     """The busiest pipe, and what it bounds once it is saturated. All zeros name nothing."""
-    weighted = ratios.fillna(0).to_numpy(dtype=float).round(6)
+    weighted = np.nan_to_num(ratios).round(6)
     top, busiest = weighted.argmax(axis=1), weighted.max(axis=1, initial=0)
     saturated = busiest >= thresholds("analysis")["saturated_ratio"]
     bound = np.where(saturated, np.array(list(RATIO_BOUNDS.values()))[top], "none")
-    named = pd.DataFrame({"top_pipe": np.array(RATIOS)[top], "bound": bound}, index=ratios.index)
-    return named.where(pd.Series(busiest > 0, index=ratios.index), axis=0)
+    named = {"top_pipe": np.array(RATIOS)[top], "bound": bound}
+    return pd.DataFrame(
+        {name: pa.array(texts, mask=busiest == 0).to_pandas() for name, texts in named.items()}
+    )

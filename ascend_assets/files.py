@@ -11,6 +11,15 @@ from ascend_assets.model.errors import WriteError
 PARTIAL_SUFFIX = ".partial"
 
 
+def default_output(path: Path) -> Path:
+    """`output` in the input folder, or beside the input file. Inputs are often read-only."""
+    folder = path if os.path.isdir(path) else path.parent  # noqa: PTH112
+    output = folder / "output"
+    if os.path.lexists(path) and not (os.access(output, os.W_OK) or os.access(folder, os.W_OK)):
+        raise WriteError("error.read_only_input", folder=str(folder))
+    return output
+
+
 def write_file(path: Path, content: bytes) -> None:
     write_files(path.parent, {path.name: content})
 

@@ -3,7 +3,7 @@
 import pytest
 
 from ascend_assets import analyze
-from tests.captures.trees import DAY, EPOCH, SUMMARY, details, torch, write
+from tests.captures.trees import DAY, EPOCH, STATISTIC, SUMMARY, details, torch, write
 
 EXPORT = "PROF_000001_20260528202640000_ABCDEFGHIJKLMNOP/mindstudio_profiler_output"
 
@@ -131,3 +131,18 @@ def test_a_capture_without_kernels_may_be_the_schedules_tail(tmp_path, repeat, f
     write(folder / "ASCEND_PROFILER_OUTPUT/analyse.done")
 
     assert ("incomplete_capture" in complaints(analyze(tmp_path).runs[0])) == flagged
+
+
+@pytest.mark.parametrize(
+    ("names", "expected_us"),
+    [
+        (("a/op_statistic.csv", "b/op_statistic.csv"), 20),
+        (("op_statistic.csv", "op_statistic (1).csv"), 10),
+    ],
+)
+def test_equal_tables_without_times_are_copies_only_in_one_folder(tmp_path, names, expected_us):
+    for name in names:
+        write(tmp_path / name, STATISTIC)
+    (result,) = analyze(tmp_path).runs
+
+    assert (total_us(result), complaints(result)["duplicate_rank"]) == (expected_us, "warning")

@@ -8,6 +8,8 @@ import openpyxl
 import pandas as pd
 import pytest
 
+from ascend_assets import WriteError
+from ascend_assets.files import default_output
 from ascend_assets.synthetic.run import RunSpec, write_run
 from tests.reading.tables import KERNELS, Kernel, write
 
@@ -45,7 +47,9 @@ def test_several_runs_get_a_folder_each_and_an_index(tmp_path, cli):
     assert all(f"{folder.name}/op_analysis_combined.html" in index for folder in folders)
 
 
-@pytest.mark.parametrize("content", [None, {}, {"kernel_details.csv": "a,b\n1,2\n"}])
+@pytest.mark.parametrize(
+    "content", [None, {}, {"kernel_details.csv": "a,b\n1,2\n"}, {"kernel_details.csv": ""}]
+)
 def test_a_wrong_path_an_empty_folder_or_an_unusable_table_is_one_line(tmp_path, cli, content):
     folder = tmp_path / "in"
     if content is not None:
@@ -104,6 +108,14 @@ def test_an_output_path_that_cannot_be_written_leaves_nothing(tmp_path, cli):
 
     assert (done.returncode, "Cannot write" in done.stderr) == (1, True)
     assert [path.name for path in (tmp_path / "out").iterdir()] == ["summary.json"]
+
+
+def test_a_read_only_input_folder_is_answered_with_the_flag_to_use(tmp_path, monkeypatch):
+    monkeypatch.setattr(os, "access", lambda *_: False)  # Permissions do not hold for root.
+
+    with pytest.raises(WriteError, match="--output-path"):
+        default_output(tmp_path)
+    assert default_output(tmp_path / "typo") == tmp_path / "output"
 
 
 def test_a_family_that_left_the_top_n_loses_its_file_unless_someone_changed_it(tmp_path, cli):

@@ -167,3 +167,9 @@ def test_rows_that_were_pasted_twice_are_named(tmp_path):
 
     assert checks(read) == {"repeated_rows": "warning"}
     assert "about 4 kernels" in message(read, "repeated_rows")
+
+
+def test_a_gzip_that_breaks_off_at_once_is_not_called_empty(tmp_path):
+    read = digest(write(tmp_path / "k.csv.gz", gzip.compress(text_of(rows_of()).encode())[:20]))
+
+    assert "cut off before its first line" in message(read, "unreadable")

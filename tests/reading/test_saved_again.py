@@ -204,3 +204,9 @@ def test_the_operator_sum_is_not_a_total(tmp_path):
     read = digest(write(tmp_path / "k.csv", "Name,Type,Duration(us)\nSum,Sum,5\nSum,,5\n"))
 
     assert totals(read) == {"Sum": (1, 5)}
+
+
+def test_a_total_labelled_in_a_number_column_gets_one_warning(tmp_path):
+    read = digest(write(tmp_path / "k.csv", [*rows_of(), ["Total", *[""] * 4, "9", *[""] * 10]]))
+
+    assert (totals(read), checks(read)) == (TOTALS, {"total_rows": "warning"})

@@ -7,6 +7,7 @@ import typer
 from ascend_assets.cli.console import FAILED, GATE_TRIPPED, printable, progress, warn
 from ascend_assets.cli.flags import Lang, OutputPath
 from ascend_assets.data import Language, text
+from ascend_assets.files import default_output
 from ascend_assets.model.errors import UsageError
 
 if TYPE_CHECKING:
@@ -82,10 +83,10 @@ def command(
         )
     usable = [result for result in analysis.runs if result.usable]
     _warn_of_problems(analysis, lang)
-    if not usable and all(_errors(result) <= _REFUSALS for result in analysis.runs):
+    if not usable and all(map(_is_refusal, analysis.runs)):
         raise typer.Exit(FAILED)
 
-    page = analysis.write(output_path or (path if path.is_dir() else path.parent) / "output")
+    page = analysis.write(output_path or default_output(path))
     for result in usable:
         print(run_summary(result.run.name, result.tables, lang), end="\n\n")
     print(printable(text("analyze.written" if usable else "analyze.diagnosed", lang, page=page)))
@@ -107,9 +108,12 @@ def _numbers(listed: str | None, flag: str) -> list[int]:
     return numbers
 
 
-def _errors(result: "RunResult") -> set[str]:
+def _is_refusal(result: "RunResult") -> bool:
     health = result["health"]
-    return set(health.loc[health["severity"] == "error", "check"])
+    return set(health.loc[health["severity"] == "error", "check"]) <= _REFUSALS or all(
+        any(found.message.key.endswith(".empty_loose") for found in capture.problems)
+        for capture in result.run.captures
+    )
 
 
 def _warn_of_problems(analysis: "Analysis", lang: Language) -> None:

@@ -6,6 +6,7 @@ import typer
 from ascend_assets.cli.console import FAILED, printable, progress, warn
 from ascend_assets.cli.flags import Lang, OutputPath
 from ascend_assets.data import Language, text
+from ascend_assets.files import default_output
 
 if TYPE_CHECKING:
     from ascend_assets.workflows.kernel import KernelResult
@@ -38,7 +39,7 @@ def command(
     _warn_of_problems(result, lang)
     if not result.usable:
         raise typer.Exit(FAILED)
-    page = result.write(output_path or (path if path.is_dir() else path.parent) / "output")
+    page = result.write(output_path or default_output(path))
     print(kernel_summary(result.tables, lang), end="\n\n")
     print(printable(text("analyze.written", lang, page=page)))
 

@@ -1,7 +1,6 @@
 """`op_high_time_selector.py`, `op_pivot_table_analyzer.py` and `op_perf_analysis_combine.py`."""
 
 import io
-import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any, Literal
 from ascend_assets.cli.console import printable, reporting_errors
 from ascend_assets.cli.scripts.parser import new_parser, on_stderr
 from ascend_assets.data import Language, text, thresholds
+from ascend_assets.files import default_output
 from ascend_assets.model.options import Options
 
 
@@ -71,8 +71,7 @@ def _run(
         "pivot": legacy_stages.pivot_operators,
         "combine": legacy_stages.combine_stages,
     }[stage]
-    beside = input_path if os.path.isdir(input_path) else input_path.parent  # noqa: PTH112
-    written = job(input_path, output_path or beside / "output", options, on_stderr(lang))
+    written = job(input_path, output_path or default_output(input_path), options, on_stderr(lang))
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # The locale may not have Chinese.
     ranking = written.ranking[["OP Type", "Total Duration(us)", "Count"]]

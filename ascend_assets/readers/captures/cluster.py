@@ -3,6 +3,7 @@
 import math
 from collections import defaultdict
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Self
 
 from ascend_assets.model.capture import Capture
@@ -18,9 +19,16 @@ Slot = tuple[object, ...]
 def identity_of(capture: Capture) -> Identity:
     """Equal for a capture and its copies."""
     info = capture.info
-    if not (capture.content_key or info.started_ns or info.ended_ns):
+    if not (capture.content_key or time_span(capture)):
         return (capture.name,)
-    return info.rank, info.host, info.devices, info.started_ns, info.ended_ns, capture.content_key
+    # Without times or a rank, equal tables in different folders may be ranks that did the same.
+    folder = None if info.rank is not None or time_span(capture) else _folder_of(capture)
+    return info.rank, info.host, info.devices, time_span(capture), capture.content_key, folder
+
+
+def _folder_of(capture: Capture) -> Path:
+    is_file = capture.path in (*capture.files.kernels, *capture.files.statistics)
+    return capture.path.parent if is_file else capture.path
 
 
 def sure_rank(capture: Capture) -> int | None:

@@ -52,6 +52,20 @@ def with_copies_marked(captures: Sequence[Capture]) -> list[Capture]:
     return marked
 
 
+def with_lookalikes_named(captures: list[Capture]) -> list[Capture]:
+    """Equal tables that nothing proves to be copies are all counted, but not silently."""
+    firsts: dict[str, Capture] = {}
+    named = []
+    for capture in captures:
+        if capture.content_key and capture.info.rank is None and not capture.copy_of:
+            first = firsts.setdefault(capture.content_key, capture)
+            if first is not capture:
+                found = _warning("lookalike", capture=capture.name, other=first.name)
+                capture = replace(capture, problems=(*capture.problems, found))
+        named.append(capture)
+    return named
+
+
 def without_false_rank_zero(captures: list[Capture]) -> list[Capture]:
     """If several of a run's processes claim rank 0, the doubtful ones did not know their rank."""
     if sum(capture.info.rank == 0 and not capture.copy_of for capture in captures) < 2:

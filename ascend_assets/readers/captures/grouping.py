@@ -124,5 +124,5 @@ def _members(cluster: Cluster) -> tuple[Capture, ...]:
         place = (info.host or "", info.devices) if info.rank is None else ()
         return info.rank is None, info.rank, place, bool(capture.copy_of), capture.name
 
-    marked = duplicates.with_copies_marked(cluster.captures)
+    marked = duplicates.with_lookalikes_named(duplicates.with_copies_marked(cluster.captures))
     return tuple(sorted(duplicates.without_false_rank_zero(marked), key=order))

@@ -113,7 +113,7 @@ def _only_kernels(block: Block) -> tuple[pa.Table, np.ndarray, dict[str, list[in
         "total_rows": block.rows[summary].tolist(),
     }
     if "unreadable_numbers" in faults:
-        lost = set(faults["bad_durations"])
+        lost = {*faults["bad_durations"], *faults["total_rows"]}
         faults["unreadable_numbers"] = [r for r in faults["unreadable_numbers"] if r not in lost]
     keep = timed & ~summary
     return cells.filter(keep), block.rows[keep], faults

@@ -43,7 +43,7 @@ def open_table(
     pieces = _whole_lines(text_chunks(path, name, layouts, sheet, chunk_bytes), name)
     first, ending = next(pieces, (b"", None))
     if not first.strip(b" \t\r\n\xef\xbb\xbf"):
-        raise InputError("read.empty", file=name)
+        raise InputError("read.cut_gzip" if ending == "broken_off" else "read.empty", file=name)
 
     raw_lines = _first_lines(first, 1 + _SAMPLE_LINES)
     try:

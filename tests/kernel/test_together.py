@@ -143,7 +143,7 @@ def test_the_sensor_waits_for_evidence_to_settle_and_follows_its_changes(tmp_pat
             0
         ].tolist(), failed
 
-    with open_instance(home) as instance:
+    with open_instance(home) as instance, dg.partition_loading_context(None, instance):
         assert requests(600) == []
         assert [piece.state for piece in status(home).kernels] == ["waiting"]
         assert conclusion_after_a_tick() == (["root", "cannot_confirm"], ["reports_pass"])

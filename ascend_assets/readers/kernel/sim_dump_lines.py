@@ -7,6 +7,7 @@ cycle and its site (PC, pipe and encoding), and only the first line of each site
 import codecs
 import re
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -30,6 +31,7 @@ NO_ID = -1
 _CHUNK_BYTES = 4 << 20
 _NOT_ASCII = bytes.maketrans(bytes(range(128, 256)), b"?" * 128)
 _SITE_END = len("(Binary: 0x00000000)")
+_NAME_WITHIN = 80
 _SITE = re.compile(
     r"\(PC: ?0x(?P<pc>[0-9a-fA-F]{1,15})\) ?(?:@CORE\d+ ?)?(?P<pipe>\w+)(?: IB)?(?: ISSUE)? *: ?"
     r"\(Binary: ?0x(?P<encoding>[0-9a-fA-F]{1,16})(?: \w+)?\) *(?P<id>\(ID: ?\d+\))? *(?P<name>\w*)"
@@ -82,7 +84,8 @@ def parse_lines(text: bytes, *, details: bool) -> tuple[pa.Table, int]:
     which = pc.dictionary_encode(_slices(text, site_starts, site_ends)).indices.to_numpy()
     # Sites are numbered in order of appearance, so a new highest number is a first line.
     firsts = np.flatnonzero(np.diff(np.maximum.accumulate(which), prepend=-1))
-    sites = _sites(_slices(text, site_starts[firsts], ends[firsts]).to_pylist())
+    head_ends = np.minimum(site_ends[firsts] + _NAME_WITHIN, ends[firsts])
+    sites = _sites(_slices(text, site_starts[firsts], head_ends).to_pylist())
 
     of_line = sites.take(which)
     table = of_line.select(["pc", "pipe", "name", "encoding"] if details else ["pc"])
@@ -122,6 +125,7 @@ def _sites(first_lines: list[str]) -> pa.Table:
     return pa.table(columns, schema=_SITES)
 
 
+@lru_cache(maxsize=1 << 14)  # All sub-cores run the same program.
 def _site(line: str) -> tuple[int, str, str, int, int, bool, bool, bool]:
     found = _SITE.match(line)
     if found is None:

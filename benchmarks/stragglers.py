@@ -33,7 +33,7 @@ def found_ranks(spec: RunSpec) -> list[int]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seeds", type=int, default=50)
+    parser.add_argument("--seeds", type=int, default=25)
     seeds = range(parser.parse_args().seeds)
     slowdowns = (Slowdown(1.12, "MatMulV3", rank=SLOW_RANK),)
     for name, spec in CASES.items():

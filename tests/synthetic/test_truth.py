@@ -6,7 +6,7 @@ from dataclasses import replace
 import pytest
 from pytest import approx
 
-from ascend_assets.synthetic.run import RunSpec, write_run
+from ascend_assets.synthetic.run import RunSpec, Slowdown, write_run
 from ascend_assets.synthetic.transformer import SLOW_MATMUL
 
 PIPELINE = RunSpec(ranks=4, stages=2, stage_imbalance=0.2, ranks_per_host=2, first_device=4)
@@ -76,6 +76,22 @@ def check_steps(truth, output):
     } == {key: exactly(parts) for key, parts in planted.items()}
 
 
+def check_communication(truth, output):
+    def bare(op_type):
+        return op_type.removeprefix("hcom_").rstrip("_")
+
+    assert {
+        (int(row["rank"]), bare(row["op_type"])): [
+            float(row[column] or "nan") for column in ("calls", "total_us", "waiting_us")
+        ]
+        for row in table(output, "communication")
+    } == {
+        (capture.rank, bare(op_type)): exactly([total.calls, total.total_us, total.waiting_us])
+        for capture in truth.captures
+        for op_type, total in capture.collectives.items()
+    }
+
+
 def check_shapes(truth, output):
     found = {(row["op_type"], row["input_shapes"]): row for row in table(output, "shapes")}
     assert {key for key in truth.shapes if "MatMul" in key[0]} <= set(found)
@@ -93,20 +109,26 @@ def test_tables_equal_the_truth(analyse, spec):
     check_captures(truth, output)
     check_operators(truth, output)
     check_steps(truth, output)
+    check_communication(truth, output)
     if spec.level:
         check_shapes(truth, output)
     assert [row for row in table(output, "health") if row["severity"] == "error"] == []
+    assert table(output, "stragglers") == []
 
 
 @pytest.mark.parametrize("layout", ["torch", "mindspore", "sqlite"])
 def test_a_cut_off_last_step_is_counted_but_not_whole(analyse, layout):
-    spec = RunSpec(steps=5, layout=layout, last_step_share=0.6)
+    slowdown = Slowdown(1.12, "MatMulV3", rank=5)
+    spec = RunSpec(ranks=8, steps=5, layout=layout, last_step_share=0.6, slowdowns=(slowdown,))
     truth, output = analyse(spec)
     check_operators(truth, output)
     check_steps(truth, output)
     assert {row["step"] for row in table(output, "steps") if row["whole"].lower() == "false"} == {
         "14"
     }
+    assert [(row["rank"], row["op_type"]) for row in table(output, "stragglers")] == [
+        ("5", "MatMulV3")
+    ]
 
 
 @pytest.mark.parametrize("layout", ["torch", "mindspore", "msprof"])

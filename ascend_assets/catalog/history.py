@@ -4,6 +4,8 @@ An input that names a run's table is that table of all runs, with `job` and `run
 others are `stored` (the list of runs), `accepted` (run keys), `lang` and `now`.
 """
 
+import pandas as pd
+
 from ascend_assets.analysis.history.jobs import job_table
 from ascend_assets.analysis.history.regressions import regression_table
 from ascend_assets.analysis.history.runs import run_table
@@ -11,6 +13,7 @@ from ascend_assets.analysis.history.sightings import new_operator_table, repeat_
 from ascend_assets.analysis.history.slowdowns import slowdown_table
 from ascend_assets.catalog.output import Output
 from ascend_assets.model.tables.history import (
+    FLEET_REPORT,
     JOBS,
     NEW_OPERATORS,
     REGRESSIONS,
@@ -27,3 +30,6 @@ HISTORY_OUTPUTS = (
     Output(NEW_OPERATORS, new_operator_table, ("runs", "run_metrics")),
     Output(JOBS, job_table, ("runs", "regressions", "slowdowns", "findings", "now")),
 )
+
+FLEET_OUTPUT = Output(FLEET_REPORT, pd.DataFrame, ("pages",))
+"""Lists the pages, which are made one by one so that those that did not change cost nothing."""

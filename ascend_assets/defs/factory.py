@@ -16,7 +16,7 @@ from ascend_assets.defs.resources import ExecutorResource, StoreResource
 from ascend_assets.model.errors import AscendAssetsError
 from ascend_assets.workflows.verifying import file_hash, stored_faults
 
-_STORED_CHECK = "stored_file_is_valid"
+STORED_CHECK = "stored_file_is_valid"
 _FAULTS_SHOWN = 10
 
 
@@ -81,7 +81,7 @@ def _asset(family: Family, output: Output | Documents, lang: Language) -> dg.Ass
         code_version=family.code_version(output),
         metadata=table_metadata(output.table, lang),
         kinds={"html", "excel"} if isinstance(output, Documents) else {"parquet", "csv"},
-        check_specs=[spec(_STORED_CHECK, blocking=True), *(spec(check.name) for check in checks)],
+        check_specs=[spec(STORED_CHECK, blocking=True), *(spec(check.name) for check in checks)],
     )
     def compute(
         context: dg.AssetExecutionContext, store: StoreResource, executor: ExecutorResource
@@ -104,7 +104,7 @@ def _asset(family: Family, output: Output | Documents, lang: Language) -> dg.Ass
 def _results(
     maker: Maker, output: Output | Documents, frame: pd.DataFrame, checks: Sequence[Check]
 ) -> Iterator[dg.AssetCheckResult]:
-    yield check_result(_STORED_CHECK, stored_faults(maker.folder, output, frame))
+    yield check_result(STORED_CHECK, stored_faults(maker.folder, output, frame))
     for check in checks:
         faults = check.faults(*(maker[name] for name in check.inputs))
         yield check_result(check.name, faults, warning=check.severity == "warning")

@@ -4,8 +4,10 @@ import dagster as dg
 
 from ascend_assets.data import text
 from ascend_assets.defs.automation import capture_sensor, nightly_schedule
+from ascend_assets.defs.history import history_assets, history_schedule, history_sensor
 from ascend_assets.defs.resources import resources_of
 from ascend_assets.defs.run_assets import FAMILIES
+from ascend_assets.workflows.history_due import HISTORY_JOB
 from ascend_assets.workflows.home import Home
 
 # A run's events are in Dagster's own log. On the console they would be a hundred lines more.
@@ -23,11 +25,19 @@ def build_definitions(home: Home) -> dg.Definitions:
         )
         for family in FAMILIES.values()
     ]
+    history = dg.define_asset_job(
+        HISTORY_JOB,
+        dg.AssetSelection.groups(HISTORY_JOB),
+        description=text(f"job.{HISTORY_JOB}", settings.lang),
+        config=QUIET_CONSOLE,
+    )
+    assets = [asset for family in FAMILIES.values() for asset in family.assets(settings.lang)]
+    nightly = [nightly_schedule(settings, job) for job in jobs]
     return dg.Definitions(
-        assets=[asset for family in FAMILIES.values() for asset in family.assets(settings.lang)],
-        jobs=jobs,
-        sensors=[capture_sensor(settings, jobs)],
-        schedules=[nightly_schedule(settings, job) for job in jobs],
+        assets=[*assets, *history_assets(settings.lang)],
+        jobs=[*jobs, history],
+        sensors=[capture_sensor(settings, jobs), history_sensor(settings, history)],
+        schedules=[*nightly, history_schedule(settings, history)],
         resources=resources_of(home),
         # A process for each asset would cost ten times the CPU. Runs and ranks go in parallel.
         executor=dg.in_process_executor,

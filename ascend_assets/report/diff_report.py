@@ -18,6 +18,7 @@ DIFF_FILE = "diff.html"
 _TERMINAL_ROWS = 10
 _PAGE_ROWS = 200
 _CHART_ROWS = 8
+_LEAST_OF_LARGEST = 0.01
 _CHANGES_SHOWN = 20
 _NAME_LENGTH = 70
 _VALUE_LENGTH = 60
@@ -29,7 +30,7 @@ def diff_html(
 ) -> str:
     """`links` can lead to the reports `base` and `new`, and to the pages `job` and `fleet`."""
     links, table = links or {}, comparison.table
-    largest = _largest(table, _CHART_ROWS)
+    largest = _largest(comparison, _CHART_ROWS)
     longest = max((abs(row["delta_us"]) for row in largest), default=0)
     return render(
         "history/diff.html",
@@ -68,7 +69,7 @@ def _blocks(comparison: Comparison, lang: Language) -> Iterator[list[str]]:
         for name, part in _shown_parts(comparison)
     ]
     yield indented(parts, 1)
-    largest = _largest(comparison.table, _TERMINAL_ROWS)
+    largest = _largest(comparison, _TERMINAL_ROWS)
     rows = [[_delta(row["delta_us"]), _cause(row, lang), _name(row, lang)] for row in largest]
     if others := len(comparison.table) - len(largest):
         rest = comparison.total.delta_us - sum(row["delta_us"] for row in largest)
@@ -109,10 +110,11 @@ def _shown_parts(comparison: Comparison) -> list[tuple[str, TimeChange]]:
     ]
 
 
-def _largest(table: pd.DataFrame, count: int) -> Sequence[Row]:
+def _largest(comparison: Comparison, count: int) -> Sequence[Row]:
     """The largest changes beyond noise, in the table's order."""
-    real = table.loc[~table["within_noise"].fillna(False), "delta_us"]
-    return records(table.loc[real.abs().nlargest(count).index.sort_values()])
+    table = comparison.table
+    sizes = table.loc[~table["within_noise"].fillna(False), "delta_us"].abs().nlargest(count)
+    return records(table.loc[sizes[sizes >= _LEAST_OF_LARGEST * sizes.max()].index.sort_values()])
 
 
 def _delta(microseconds: float) -> str:

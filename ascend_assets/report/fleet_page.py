@@ -36,7 +36,7 @@ def fleet_html(
     jobs, runs, found = tables["jobs"], tables["runs"], alerts(tables, links, lang)
     newest = runs["started_at"].max()
     lately = newest - pd.Timedelta(days=thresholds("history")["pages"]["new_operator_days"])
-    operators = tables["new_operators"]
+    operators, troubled = tables["new_operators"], {alert.job for alert in found}
     return render(
         "history/fleet.html",
         lang,
@@ -47,6 +47,9 @@ def fleet_html(
         slower_jobs=Counter(jobs["status"]),
         counts=Counter(alert.kind for alert in found),
         alerts=found,
+        steady=[
+            j for j in jobs.loc[jobs["status"].isin(("ok", "improved")), "job"] if j not in troubled
+        ],
         links=links,
         problems=problems,
         jobs=_job_table(jobs, _recent(runs, tables["regressions"]), links, lang),

@@ -1,4 +1,4 @@
-"""History's place in the store, and the two things in it that no refresh could make again."""
+"""History's place in the store, and its notes: accepted baselines, the outbox, the last round."""
 
 import json
 from dataclasses import asdict, dataclass, field
@@ -30,7 +30,17 @@ class Outbox:
     unsent: list[Letter] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)
     """Those that were configured at the last attempt."""
-    tried_at: float = 0.0
+
+
+@dataclass(frozen=True)
+class Round:
+    """The last refresh through Dagster, with its checks and notifications."""
+
+    state: str = ""
+    """Of what it read; empty if it held its notifications back."""
+    at: float = 0.0
+    problems: list[str] = field(default_factory=list)
+    unsent: bool = False
 
 
 def history_folder(store: Store) -> Path:
@@ -52,6 +62,18 @@ def read_outbox(store: Store) -> Outbox:
 
 def save_outbox(store: Store, outbox: Outbox) -> None:
     write_file(store.path / "outbox.json", json.dumps(asdict(outbox), indent=1).encode())
+
+
+def read_last_round(store: Store) -> Round:
+    """A damaged note only causes one more refresh."""
+    try:
+        return Round(**_read(store.path / "history.json", {}))
+    except (InputError, TypeError):
+        return Round()
+
+
+def save_last_round(store: Store, last: Round) -> None:
+    write_file(store.path / "history.json", json.dumps(asdict(last), indent=1).encode())
 
 
 def _read(file: Path, absent: Any) -> Any:

@@ -1,6 +1,5 @@
-"""History: from the tables of all stored runs to regressions, fleet pages and accepted baselines."""
+"""From the tables of all stored runs to regressions and fleet pages; and accepting a baseline."""
 
-import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -11,12 +10,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from ascend_assets.catalog.history import HISTORY_OUTPUTS
+from ascend_assets.catalog.history import FLEET_OUTPUT, HISTORY_OUTPUTS
 from ascend_assets.model.errors import InputError
 from ascend_assets.model.message import Message
 from ascend_assets.model.table import Table
 from ascend_assets.model.tables.findings import FINDINGS, STRAGGLERS
-from ascend_assets.model.tables.history import FLAGGED, FLEET_REPORT, RUN_METRICS, STEP_COSTS
+from ascend_assets.model.tables.history import FLAGGED, RUN_METRICS, STEP_COSTS
 from ascend_assets.model.tables.trust import HEALTH, OVERVIEW
 from ascend_assets.report.history_links import FLEET_FILE
 from ascend_assets.store.across import Source, read_across, storable
@@ -29,6 +28,7 @@ from ascend_assets.store.history import (
 )
 from ascend_assets.store.locks import locked
 from ascend_assets.store.tables import read_table, stamp_of
+from ascend_assets.workflows.history_due import history_state, short_hash
 from ascend_assets.workflows.history_pages import update_pages
 from ascend_assets.workflows.home import Home, open_home
 from ascend_assets.workflows.storing import save_table
@@ -48,6 +48,8 @@ class History:
     """The pages that this refresh changed."""
     problems: tuple[Message, ...]
     """The stored runs that are damaged, and were left out."""
+    state: str
+    """Of the store, as this refresh found it."""
 
     def __getitem__(self, name: str) -> pd.DataFrame:
         return self.tables[name]
@@ -66,14 +68,15 @@ def refresh_history(
     home = home if isinstance(home, Home) else open_home(home, create=False)
     with locked(home.store.lock_file(HISTORY_LOCK)):
         stored = home.store.complete_runs()
+        state = history_state(home, stored)
         try:
-            return _refresh(home, stored, now, ())
+            return _refresh(home, stored, state, now)
         except (OSError, pa.ArrowException):
             damaged = _damaged(stored)
             if not damaged:
                 raise
             intact = [run for run in stored if run.key not in damaged]
-            return _refresh(home, intact, now, tuple(damaged.values()))
+            return _refresh(home, intact, state, now, tuple(damaged.values()))
 
 
 def accept_baseline(
@@ -101,23 +104,12 @@ def accept_baseline(
     return key, was_open[~was_open["first_run"].isin(still_open["first_run"])]
 
 
-def store_state(store: Store) -> str:
-    """Changes whenever a refresh would read something else. It opens no table."""
-    return _state(store, store.complete_runs())
-
-
-def refreshed_state(store: Store) -> str | None:
-    """The `store_state` that the last refresh saw."""
-    return stamp_of(history_folder(store), FLEET_REPORT.name)
-
-
-def _state(store: Store, stored: Sequence[StoredRun]) -> str:
-    seen = [(run.key, run.marker.made_at) for run in stored], sorted(accepted_runs(store))
-    return hashlib.blake2b(repr(seen).encode(), digest_size=12).hexdigest()
-
-
 def _refresh(
-    home: Home, stored: list[StoredRun], now: datetime | None, problems: tuple[Message, ...]
+    home: Home,
+    stored: list[StoredRun],
+    state: str,
+    now: datetime | None,
+    problems: tuple[Message, ...] = (),
 ) -> History:
     store, lang = home.store, home.settings.lang
     sources = {run.key: Source.of_run(run) for run in stored}
@@ -135,11 +127,10 @@ def _refresh(
         _save_if_changed(store, output.table, tables[output.name])
 
     listing, written = update_pages(store, stored, tables, known["stragglers"], lang, problems)
-    tables[FLEET_REPORT.name] = FLEET_REPORT.validate(FLEET_REPORT.frame(listing))
-    state = store_state(store) if problems else _state(store, stored)
-    if written or state != refreshed_state(store):
-        save_table(history_folder(store), FLEET_REPORT, tables[FLEET_REPORT.name], stamp=state)
-    return History(tables, known["stragglers"], store.results / FLEET_FILE, written, problems)
+    tables[FLEET_OUTPUT.name] = FLEET_OUTPUT.compute({"pages": listing})
+    _save_if_changed(store, FLEET_OUTPUT.table, tables[FLEET_OUTPUT.name])
+    page = store.results / FLEET_FILE
+    return History(tables, known["stragglers"], page, written, problems, state)
 
 
 def _read_inputs(stored: Sequence[StoredRun], sources: Mapping[str, Source]) -> dict[str, Any]:
@@ -154,10 +145,11 @@ def _read_inputs(stored: Sequence[StoredRun], sources: Mapping[str, Source]) -> 
 
 
 def _save_if_changed(store: Store, table: Table, frame: pd.DataFrame) -> None:
-    rows = pd.util.hash_pandas_object(frame).to_numpy().tobytes()
-    stamp = hashlib.blake2b(repr(table.names).encode() + rows, digest_size=12).hexdigest()
-    if stamp_of(history_folder(store), table.name) != stamp:
-        save_table(history_folder(store), table, frame, stamp=stamp)
+    folder = history_folder(store)
+    # Each row's hash includes its position, so their sum also depends on the order.
+    stamp = short_hash((table.names, int(pd.util.hash_pandas_object(frame).sum())))
+    if stamp_of(folder, table.name) != stamp or not (folder / f"{table.name}.csv").is_file():
+        save_table(folder, table, frame, stamp=stamp)
 
 
 def _damaged(stored: Sequence[StoredRun]) -> dict[str, Message]:

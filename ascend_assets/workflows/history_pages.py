@@ -26,6 +26,7 @@ from ascend_assets.store.across import Source, read_across
 from ascend_assets.store.folders import Store, StoredRun
 from ascend_assets.store.history import history_folder
 from ascend_assets.store.tables import read_table
+from ascend_assets.workflows.history_due import short_hash
 from ascend_assets.workflows.links import job_page
 
 PAGES_VERSION = 1
@@ -70,7 +71,7 @@ def update_pages(
         _Page(FLEET_FILE, None, partial(fleet_html, tables, links, lang, worded)),
     ]
     code = PAGES_VERSION, version("ascend-assets"), lang, thresholds("history")
-    updates = [_update(store, page, _hash(code), earlier.get(page.file)) for page in pages]
+    updates = [_update(store, page, short_hash(code), earlier.get(page.file)) for page in pages]
     gone = sorted(earlier.keys() - {page.file for page in pages})
     for file in gone:
         (store.results / file).unlink(missing_ok=True)
@@ -88,7 +89,7 @@ def _earlier_listing(store: Store) -> dict[str, Row]:
 
 def _update(store: Store, page: _Page, code: str, earlier: Row | None) -> tuple[Row, bool]:
     path = store.results / page.file
-    made_from = None if page.inputs is None else _hash((code, page.inputs))
+    made_from = None if page.inputs is None else short_hash((code, page.inputs))
     size = path.stat().st_size if path.is_file() else None
     if made_from and earlier and (earlier["made_from"], earlier["size_bytes"]) == (made_from, size):
         return earlier, False
@@ -99,10 +100,6 @@ def _update(store: Store, page: _Page, code: str, earlier: Row | None) -> tuple[
     digest = hashlib.sha256(content).hexdigest()
     row = {"file": page.file, "size_bytes": len(content), "sha256": digest, "made_from": made_from}
     return row, changed
-
-
-def _hash(value: object) -> str:
-    return hashlib.blake2b(repr(value).encode(), digest_size=12).hexdigest()
 
 
 def _diff_bases(runs: pd.DataFrame, regressions: pd.DataFrame) -> dict[str, str]:

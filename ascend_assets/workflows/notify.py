@@ -1,11 +1,9 @@
-"""Telling people what history found, through Apprise. The targets' URLs never leave this module."""
+"""Telling people what history found, through Apprise. The URLs reach no message or log."""
 
-import hashlib
 import logging
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from importlib.util import find_spec
 
 import pandas as pd
@@ -19,9 +17,17 @@ from ascend_assets.report import history_words as words
 from ascend_assets.report.data_table import records
 from ascend_assets.report.formats import visible
 from ascend_assets.report.history_links import FLEET_FILE
-from ascend_assets.store.history import Letter, Outbox, read_outbox, save_outbox
+from ascend_assets.store.history import (
+    Letter,
+    Outbox,
+    Round,
+    read_outbox,
+    save_last_round,
+    save_outbox,
+)
 from ascend_assets.store.locks import locked
 from ascend_assets.workflows.history import History
+from ascend_assets.workflows.history_due import notify_targets
 from ascend_assets.workflows.home import Home
 from ascend_assets.workflows.links import job_page
 
@@ -33,61 +39,51 @@ _WORDING = {
 }
 
 
-@dataclass(frozen=True)
-class Delivery:
-    sent: int = 0
-    problems: tuple[Message, ...] = ()
-    """They name a target by its place in the settings."""
+def close_round(home: Home, history: History, *, quietly: bool = False) -> list[str]:
+    """Notify, and note that this refresh is done. Gives what went wrong in it, in words."""
+    failures = [] if quietly else notify(home, history)
+    worded = [problem.render(home.settings.lang) for problem in (*history.problems, *failures)]
+    state = "" if quietly else history.state
+    save_last_round(home.store, Round(state, time.time(), worded, unsent=bool(failures)))
+    return worded
 
 
-def notify(home: Home, history: History) -> Delivery:
-    """Send what is new, and what could not be sent before. A failure is reported, never raised."""
-    urls = [url.get_secret_value() for url in home.settings.notify.urls]
-    if not urls:
-        return Delivery()
+def notify(home: Home, history: History) -> list[Message]:
+    """Send what is new, and what could not be sent before. Failures are given, never raised."""
+    if not (targets := notify_targets(home.settings)):
+        return []
     if find_spec("apprise") is None:
-        return Delivery(problems=(Message("notify.not_installed"),))
-    targets = {hashlib.sha256(url.encode(errors="replace")).hexdigest()[:16]: url for url in urls}
+        return [Message("notify.not_installed")]
     try:
         with locked(home.store.lock_file("outbox")):
             outbox = read_outbox(home.store)
-            _write_letters(outbox, history, home.settings, list(targets))
-            outbox.tried_at = time.time()
+            _readdress(outbox, list(targets))
+            _write_letters(outbox, history, home.settings)
             save_outbox(home.store, outbox)
-            return _send(home, outbox, targets)
+            return list(_send(home, outbox, targets))
     except AscendAssetsError as error:
-        return Delivery(problems=(error.message,))
+        return [error.message]
 
 
-def retry_is_due(home: Home) -> bool:
-    """Whether a message is waiting, and was last tried long enough ago."""
-    if not home.settings.notify.urls:
-        return False
-    outbox = read_outbox(home.store)
-    waited = time.time() - outbox.tried_at
-    return bool(outbox.unsent and waited >= thresholds("history")["notify"]["retry_seconds"])
-
-
-def _write_letters(
-    outbox: Outbox, history: History, settings: Settings, targets: list[str]
-) -> None:
-    known, marks = set(outbox.told), set(outbox.told)
-    for news in current_news(history.tables, history.stragglers, pd.Timestamp.now("UTC")):
-        if not news.marks & known:
-            title, body = _worded(news, history, settings)
-            outbox.unsent.append(Letter(title, body, list(targets), time.time()))
-        marks |= news.marks
-    outbox.told = sorted(marks)
-
+def _readdress(outbox: Outbox, targets: list[str]) -> None:
+    """Drop stale letters. Those for a URL that has been corrected go to what took its place."""
     oldest = time.time() - thresholds("history")["notify"]["give_up_days"] * _SECONDS_A_DAY
-    outbox.unsent = [letter for letter in outbox.unsent if letter.written_at >= oldest]
+    added = set(targets) - set(outbox.targets)
     for letter in outbox.unsent:
         if not set(letter.targets) <= set(targets):
-            # A URL that never worked was corrected: its letters go to what took its place.
-            replacements = [target for target in targets if target not in outbox.targets]
-            letter.targets = [t for t in targets if t in letter.targets or t in replacements]
-    outbox.unsent = [letter for letter in outbox.unsent if letter.targets]
+            letter.targets = [each for each in targets if each in letter.targets or each in added]
+    outbox.unsent = [each for each in outbox.unsent if each.targets and each.written_at >= oldest]
     outbox.targets = targets
+
+
+def _write_letters(outbox: Outbox, history: History, settings: Settings) -> None:
+    found = current_news(history.tables, history.stragglers, pd.Timestamp.now("UTC"))
+    known = set(outbox.told)
+    for news in found:
+        if not news.marks & known:
+            title, body = _worded(news, history, settings)
+            outbox.unsent.append(Letter(title, body, list(outbox.targets), time.time()))
+    outbox.told = sorted(known.union(*(news.marks for news in found)))
 
 
 def _worded(news: News, history: History, settings: Settings) -> tuple[str, str]:
@@ -105,20 +101,18 @@ def _worded(news: News, history: History, settings: Settings) -> tuple[str, str]
     return visible(title), visible("\n".join(lines))
 
 
-def _send(home: Home, outbox: Outbox, targets: Mapping[str, str]) -> Delivery:
-    sent, problems = 0, []
+def _send(home: Home, outbox: Outbox, targets: Mapping[str, str]) -> Iterator[Message]:
+    """Gives the failures, which name a target by its place in the settings."""
     for number, (target, url) in enumerate(targets.items(), start=1):
         waiting = [letter for letter in outbox.unsent if target in letter.targets]
         for done, letter in enumerate(waiting):
             if failure := _post(url, letter):
                 # The others would only wait for the same timeout.
-                problems.append(Message(failure, {"number": number, "count": len(waiting) - done}))
+                yield Message(failure, {"number": number, "count": len(waiting) - done})
                 break
-            sent += 1
             letter.targets.remove(target)
             outbox.unsent = [each for each in outbox.unsent if each.targets]
             save_outbox(home.store, outbox)
-    return Delivery(sent, tuple(problems))
 
 
 def _post(url: str, letter: Letter) -> str | None:

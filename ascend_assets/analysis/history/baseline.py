@@ -21,6 +21,8 @@ class Figures:
     """The run's step in the figure's unit: a change divided by it is a share of the step."""
     least_us: np.ndarray
     """A figure is judged if it, or its baseline, is at least this large."""
+    deviations: np.ndarray
+    """Per figure: by how many robust standard deviations it must exceed its baseline."""
     sound: np.ndarray
     """Per run. An unsound run can be flagged, and nothing else: it may just lack the slow part."""
     accepted: np.ndarray
@@ -73,7 +75,9 @@ def _judge_run(figures: Figures, run: int, memory: _Memory, verdicts: Verdicts) 
     rule = thresholds("history")
     present = np.flatnonzero(~np.isnan(figures.values[run]))
     value, sound = figures.values[run, present], figures.sound[run]
-    baseline, band = _baseline_and_band(memory.window[:, present], figures.step_us[run, present])
+    baseline, band = _baseline_and_band(
+        memory.window[:, present], figures.step_us[run, present], figures.deviations[present]
+    )
     was_flagged = memory.first_run[present] != NO_RUN
     tracked = was_flagged | (np.fmax(value, baseline) >= figures.least_us[run, present])
 
@@ -119,13 +123,15 @@ def _note_improvements(
         memory.move(column, figures.values[since, column][figures.sound[since]])
 
 
-def _baseline_and_band(window: np.ndarray, step_us: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _baseline_and_band(
+    window: np.ndarray, step_us: np.ndarray, deviations: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     rule = thresholds("history")
     enough = (~np.isnan(window)).sum(axis=0) >= rule["baseline"]["least_runs"]
     baseline = np.where(enough, np.maximum(_median(window), 0), np.nan)
     flag = rule["flag"]
     least = np.maximum(flag["share"] * baseline, flag["step_share"] * step_us)
-    return baseline, np.maximum(least, flag["deviations"] * _robust_deviation(window))
+    return baseline, np.maximum(least, deviations * _robust_deviation(window))
 
 
 def _robust_deviation(window: np.ndarray) -> np.ndarray:

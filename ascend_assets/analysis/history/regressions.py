@@ -60,6 +60,7 @@ def _cells(metrics: pd.DataFrame, runs: pd.DataFrame) -> dict[str, np.ndarray]:
         "value_us": value,
         "step_us": of_run("step", compute_us)[row] / calls,
         "least_us": least_us[row] / calls * metric.isin(("operator", "shape")).to_numpy(),
+        "is_waiting": metric.isin(("exposed_communication", "idle")).to_numpy(),
         "is_part": metric.isin(PARTS).to_numpy(),
         # An operator that a step did not run took no time. A shape may just not have been kept.
         "absent_is_zero": (metric == "operator").to_numpy() & ~per_call,
@@ -92,7 +93,9 @@ def _judged(
         np.where(absent, np.fmax.reduce(each, axis=1, keepdims=True, initial=0), each)
         for each in (step_us, least_us)
     )
-    verdicts = judge(Figures(values, step_us, least_us, sound[rows], accepted[rows]))
+    flag, waiting = thresholds("history")["flag"], cells["series"][cells["is_waiting"]]
+    deviations = np.where(np.isin(series, waiting), flag["waiting_deviations"], flag["deviations"])
+    verdicts = judge(Figures(values, step_us, least_us, deviations, sound[rows], accepted[rows]))
     found = np.nonzero(verdicts.status != UNJUDGED)
     first = verdicts.first_run[found]
     return {

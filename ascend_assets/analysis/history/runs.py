@@ -39,7 +39,7 @@ def run_table(
 
 
 def _setups(runs: pd.DataFrame) -> "pd.Series[Any]":
-    """Numbered within each job, in the order of their first runs. A run without kernels has none."""
+    """Numbered within each job, oldest first. A run without kernels has none."""
     usable = runs[runs["basis"].notna()]
     usable = usable.assign(world_size=usable["world_size"].fillna(usable["ranks"]))
     keys = ["job", "basis", *COMPARABLE_IN]

@@ -73,21 +73,27 @@ def _execute(home: "Home", tasks: Sequence["Task"], in_order: bool = False) -> l
 
 def _report(backlog: "Backlog", tasks: Sequence["Task"], failed: Sequence["Task"]) -> bool:
     """Explain all that is not in order, and tell whether everything could be used."""
+    from ascend_assets.store.history import read_last_round
+    from ascend_assets.workflows.enrolling import UNREADABLE
     from ascend_assets.workflows.status import capture_statuses, root_status, run_status
 
     home, lang = backlog.home, backlog.home.settings.lang
     roots, runs = backlog.roots(), backlog.standings()
     for note in (note for root in roots for note in root_status(root, True, lang).notes):
         warn(note)
-    unusable = [run for run in runs if run.state == "unusable"]
-    for run in unusable:
-        warn(text("backfill.unusable", lang, run=run.key, cause=run_status(home, run, lang).note))
-    waiting = [(run.key, run.waits.render(lang)) for run in runs if run.waits]
-    for root in roots:
-        captures = capture_statuses(home, root, lang)
-        waiting += [(each.capture, str(each.note)) for each in captures if not each.run]
+    unusable = [(r.key, run_status(home, r, lang).note) for r in runs if r.state == "unusable"]
+    waiting = [(run.key, run_status(home, run, lang).note) for run in runs if run.waits]
+    for capture in (each for root in roots for each in capture_statuses(home, root, lang)):
+        if not capture.run and capture.note:
+            kind = unusable if capture.state == UNREADABLE else waiting
+            kind.append((capture.capture, capture.note))
+    for name, why in unusable:
+        warn(text("backfill.unusable", lang, run=name, cause=why))
     for name, why in waiting[:_WAITING_SHOWN]:
         warn(text("backfill.waiting", lang, name=name, why=why))
+
+    for problem in read_last_round(home.store).problems:
+        warn(problem)
 
     attempted, lost = {task.key for task in tasks}, {task.key for task in failed if task.key}
     done = {run.key for run in runs if run.state == "done"} - lost
@@ -101,6 +107,6 @@ def _report(backlog: "Backlog", tasks: Sequence["Task"], failed: Sequence["Task"
     print(text("backfill.summary", lang, **counts))
     if runs:
         print(printable(text("backfill.results", lang, path=home.store.results)))
-    elif not waiting:
+    elif not (waiting or unusable):
         warn(text("backfill.nothing", lang, paths=", ".join(str(root.path) for root in roots)))
-    return bool(runs or waiting) and not unusable and all(root.reachable for root in roots)
+    return bool(runs or waiting) and not unusable and all(root.path.exists() for root in roots)

@@ -66,7 +66,7 @@ RECORDS = [
 ]
 BLOCK = [
     dumps.printf("%s", "word", layout="workspace"),
-    dumps.record(2, struct.pack("<8I", *range(5))),
+    dumps.record(2, struct.pack("<8I", *range(8))),
 ]
 
 

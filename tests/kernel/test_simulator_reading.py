@@ -178,7 +178,7 @@ def test_a_table_saved_by_a_spreadsheet(tmp_path):
     table = (
         "instr;addr;pipe;call_count;cycles;running_time(us);detail\r\n"
         "MOV_OUT_TO_UB;0x10;MTE2;32;900;0,5;Src:OUT,Dst:UB,XM:X8=0x20010,\r\n"
-        "ADD;20;SCALAR;3;12;0;\r\n"
+        "ADD;20,0;SCALAR;3;120.000;0;\r\n"
         "MUL;24;SCALAR;many;12;0;\r\n"
         "END_LABEL;286331153;MTE2;3;8;0;id:470\r\n"
     )
@@ -193,10 +193,18 @@ def test_a_table_saved_by_a_spreadsheet(tmp_path):
         "0x14",
         "partly_read",
     )
+    assert one(result, "sim_scalar")["cycles"] == 120_000
     assert (statuses(result)["small_packets"], statuses(result)["stalls"]) == (
         "approximate",
         "unavailable",
     )
+
+
+def test_a_total_row_is_no_source_line(tmp_path):
+    table = 'line,call count,cycles\nk.cpp:3,2,"1,500"\ninternal:0,1,9\nTotal,3,1509\n'
+    read(tmp_path, {"code_exe_prof.csv": table})
+    found = rows(analyze_kernel(tmp_path), "sim_lines")
+    assert [(row["source_line"], row["cycles"]) for row in found] == [(3, 1500), (None, 9)]
 
 
 def test_the_timeline_adds_up_to_the_pipes_work(tmp_path):

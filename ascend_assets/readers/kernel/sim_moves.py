@@ -48,7 +48,8 @@ def _channel(name: str, detail: str) -> str | None:
 
 @lru_cache(maxsize=256)
 def _arrow(source: str, destination: str) -> str:
-    return f"{source}->{destination}".upper()
+    """Some names have only a placeholder for a memory that is told in the operands."""
+    return f"{source}->{destination}".upper().replace("SRC", "?").replace("DST", "?")
 
 
 def _bytes(name: str, detail: str) -> float | None:

@@ -53,7 +53,7 @@ _SYNC: dict[str, Role] = {
     "SET_EVENT": "sync",
     "BAR": "sync",
 }
-_PC = re.compile(r"0x[0-9a-f]{1,15}|\d{1,18}", re.ASCII)
+_INTEGER = re.compile(r"0x[0-9a-f]{1,15}|\d{1,18}", re.ASCII)
 
 
 def rows_table(columns: Mapping[str, Any]) -> pa.Table:
@@ -68,10 +68,10 @@ def pipe_name(printed: str) -> str:
     return _PIPES.get(name, name)
 
 
-def parse_pc(text: str) -> int | None:
+def parse_integer(text: str) -> int | None:
     """Hexadecimal behind `0x`, else decimal."""
     text = text.strip().lower()
-    return int(text, 16 if "x" in text else 10) if _PC.fullmatch(text) else None
+    return int(text, 16 if "x" in text else 10) if _INTEGER.fullmatch(text) else None
 
 
 def role_of(pipe: str, name: str) -> Role:

@@ -17,7 +17,7 @@ from ascend_assets.readers.kernel.sim_rows import (
     LARGEST_CYCLE,
     NOT_INSTRUCTIONS,
     has_operands,
-    parse_pc,
+    parse_integer,
     pipe_name,
     rows_table,
 )
@@ -140,7 +140,7 @@ class _Reader:
         if pipe in _NOT_PIPES or name in NOT_INSTRUCTIONS:
             return
         arguments, start_us = event["args"], float(event["ts"])
-        pc = parse_pc(arguments["pc_addr"])
+        pc = parse_integer(arguments["pc_addr"])
         if pc is None or not (0 <= start_us < _LATEST_US and 0 <= length_us < _LATEST_US):
             raise ValueError(event)
         if pc not in self.trace.locations:

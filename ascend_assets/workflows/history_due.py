@@ -19,6 +19,7 @@ def history_state(home: Home, stored: Sequence[StoredRun] | None = None) -> str:
     runs = home.store.complete_runs() if stored is None else stored
     state = (
         [(run.key, run.marker.made_at) for run in runs],
+        [(piece.key, piece.marker.made_at) for piece in home.store.complete_kernels()],
         sorted(accepted_runs(home.store)),
         list(notify_targets(home.settings)),
         home.settings.lang,

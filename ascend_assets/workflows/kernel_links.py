@@ -13,7 +13,7 @@ from pathlib import Path
 from ascend_assets.catalog.kernel import KERNEL_DOCUMENTS, KERNEL_OUTPUTS
 from ascend_assets.catalog.output import Documents, Output
 from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
-from ascend_assets.data import thresholds
+from ascend_assets.data import Language, text, thresholds
 from ascend_assets.model.errors import AscendAssetsError
 from ascend_assets.model.kernel.evidence import EVIDENCE_KINDS
 from ascend_assets.model.kernel.names import name_key
@@ -52,7 +52,7 @@ class JobPages:
     @cached_property
     def kernels(self) -> dict[KernelEntry, str | None]:
         """Each piece with its kernel's name: the most telling kind first, then the newest."""
-        found = {}
+        found: dict[KernelEntry, str | None] = {}
         for entry in (entry for entry in kernel_entries(self.store) if entry.job == self.job):
             folder = self.store.kernel_folder(entry.key)
             if len(found) < _most("pieces") and _is_usable(folder):
@@ -97,6 +97,16 @@ class JobPages:
             ):
                 links.setdefault(f"kind:{other.kind}", _UP + kernel_page(other.key))
         return links
+
+
+def job_links(store: Store, job: str, lang: Language) -> list[tuple[str, str]]:
+    """For the job's page: the words and the URL of each piece of its evidence."""
+    links = []
+    for entry, kernel in JobPages(store, job).kernels.items():
+        kind = text(f"kernel.label.kind.{entry.kind}", lang)
+        words = text("kernel.check.fact", lang, name=kind, value=kernel or entry.name)
+        links.append((words, f"../{kernel_page(entry.key)}"))
+    return links
 
 
 def relink(home: Home, job: str) -> None:

@@ -32,6 +32,7 @@ _KINDS = {
     "ErrorLeak": "leak",
     "ErrorFree": "double_free",
 }
+_DEEPEST_STACK = 64
 _SUSPICIONS = ("ErrorRead2", "ErrorWrite3")
 
 
@@ -53,7 +54,7 @@ def parse_npuchk(lines: Iterable[Line], file_name: str) -> Report:
             errors.append((number, error, instruction, stack))
             collecting = True
         elif collecting and line.startswith(("  ", "##### BackTrace")):
-            stack.append(line)
+            stack += [line] if len(stack) < _DEEPEST_STACK else []
         else:
             collecting = False
             if last:

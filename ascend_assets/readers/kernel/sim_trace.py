@@ -60,7 +60,7 @@ class Trace:
     """By sub-core."""
     locations: dict[int, Location | None] = field(default_factory=dict)
     skipped: int = 0
-    """Instruction events that lack a field."""
+    """Instruction events that lack a field, or their other half."""
     cut: bool = False
 
 
@@ -72,6 +72,7 @@ def read_trace(path: Path, name: str, sub_core: str) -> Trace:
             reader.add(event)
     except EOFError:
         reader.trace.cut = True
+    reader.trace.skipped += len(reader.begun)
     return reader.trace
 
 
@@ -115,7 +116,7 @@ class _Reader:
     sub_core: str
     trace: Trace = field(default_factory=Trace)
     _pipes: dict[str, str] = field(default_factory=lambda: dict(_NUMBERED_PIPES))
-    _begun: dict[tuple[str, ...], dict[str, Any]] = field(default_factory=dict)
+    begun: dict[tuple[str, ...], dict[str, Any]] = field(default_factory=dict)
     _texts: dict[str, str] = field(default_factory=dict)
 
     def add(self, event: Any) -> None:
@@ -124,9 +125,9 @@ class _Reader:
             if phase == "X":
                 self._instruction(event, float(event["dur"]))
             elif phase == "B":
-                self._begun[_pair_key(event)] = event
+                self.begun[_pair_key(event)] = event
             elif phase == "E":
-                begin = self._begun.pop(_pair_key(event))
+                begin = self.begun.pop(_pair_key(event))
                 self._instruction(begin, float(event["ts"]) - float(begin["ts"]))
             elif phase == "M" and event["name"] == "process_name":
                 self._pipes[str(event["pid"])] = str(event["args"]["name"])

@@ -109,3 +109,14 @@ def test_a_stray_kernel_in_the_last_step_does_not_reorder_the_steps(tmp_path):
     timeline = digest(write(tmp_path / "k.csv", kernels)).parts["timeline"].to_pydict()
 
     assert (timeline["step"], timeline["computing_us"]) == ([1, 2, 3], [20, 20, 20])
+
+
+def test_a_collectives_task_that_op_statistic_lists_is_not_missed(tmp_path):
+    task = Kernel("AllGather", 5, 20, core="AI_CPU", name="allgatherAicpuKernel")
+    statistic = "OP Type,Count,Total Time(us)\nAdd,1,10\nAllGather,1,5\n"
+    read = digest(
+        write(tmp_path / "k.csv", [Kernel("Add", 10), task]),
+        statistics=(write(tmp_path / "op_statistic.csv", statistic),),
+    )
+
+    assert (totals(read), checks(read)) == ({"Add": (1, 10)}, {})

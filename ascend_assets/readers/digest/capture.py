@@ -61,6 +61,7 @@ class _Reader:
         """From the kernel table; from another export that has more; else from op_statistic."""
         source, reading = self._from_tables(self.capture.files.kernels)
         statistics, statistic_problems = self._statistics()
+        statistics = [row for row in statistics if row["op_type"] not in reading.task_types]
         expected = sum(row["calls"] for row in statistics)
         damaged = reading.rows_lost or self.problems or reading.counts["compute"] < expected
         if damaged or not reading.rows:

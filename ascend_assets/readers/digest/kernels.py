@@ -34,6 +34,7 @@ class _Summary:
     cube_mhz_votes: Counter[float]
     counts: Counter[str]
     compute_us: float
+    task_types: set[str]
     faults: dict[str, list[int]]
 
 
@@ -46,6 +47,8 @@ class KernelReading:
         self.counts: Counter[str] = Counter()
         """Rows before filtering: `compute`, `communication`, `placeholders` and so on."""
         self.compute_us = 0.0
+        self.task_types: set[str] = set()
+        """The types of the tasks that carry collectives, which op_statistic may list as compute."""
         self.faults: list[Faults] = []
         self._filter, self._threads = row_filter, threads
         self._timeline = Timeline()
@@ -71,6 +74,7 @@ class KernelReading:
             self.cube_mhz_votes += summary.cube_mhz_votes
             self.counts += summary.counts
             self.compute_us += summary.compute_us
+            self.task_types |= summary.task_types
             self.faults[-1].add(summary.faults)
 
     def finish(self) -> tuple[dict[str, pa.Table], list[Problem]]:
@@ -110,6 +114,7 @@ def _summarise(parse: Callable[[], Block], file: str, device: int, row_filter: F
     kept = _kept(rows, row_filter)
     impossible = computes & impossible_counters(rows)
     chosen = np.flatnonzero(computes & kept)
+    tasks = np.flatnonzero(rows.roles == Role.COLLECTIVE_TASK)
     masks = {
         "compute": computes,
         "communication": real & ~computes,
@@ -127,6 +132,7 @@ def _summarise(parse: Callable[[], Block], file: str, device: int, row_filter: F
         cube_mhz_votes=cube_mhz_votes(rows, computes & ~impossible),
         counts=Counter({name: int(np.count_nonzero(mask)) for name, mask in masks.items()}),
         compute_us=float(rows.duration_us[computes].sum()),
+        task_types=set(rows.op_types.take(tasks).unique().to_pylist()),
         faults=rows.faults | {"impossible_counters": rows.rows[impossible].tolist()},
     )
 

@@ -45,19 +45,14 @@ def _kernels_uncounted(operators: pd.DataFrame, captures: pd.DataFrame) -> list[
 
 
 def _pivot_differences(details: pd.DataFrame, top: pd.DataFrame) -> list[str]:
-    ranking = top.set_index("OP Type")
-    pivot = details.groupby("OP Type")[["calls", "total_us"]].sum()
-    pivot = pivot.reindex(ranking.index, fill_value=0)
-    ranked_us = ranking["Total Duration(us)"]
-    allowed_us = thresholds("operation")["rounding_share"] * (ranked_us + len(details))
-    differs = (pivot["calls"] != ranking["Count"]) | (
-        (pivot["total_us"] - ranked_us).abs() > allowed_us
-    )
-    return [
-        f"{name}: {pivot.at[name, 'calls']} × {pivot.at[name, 'total_us']} us ≠ "
-        f"{ranking.at[name, 'Count']} × {ranked_us[name]} us"
-        for name in ranking.index[differs]
-    ]
+    calls, times = (details.groupby("OP Type")[name].sum() for name in ("calls", "total_us"))
+    share = thresholds("operation")["rounding_share"]
+    faults = []
+    for name, count, ranked_us in top[["OP Type", "Count", "Total Duration(us)"]].to_numpy():
+        pivot_calls, pivot_us = calls.get(name, 0), times.get(name, 0)
+        if pivot_calls != count or abs(pivot_us - ranked_us) > share * (ranked_us + len(details)):
+            faults.append(f"{name}: {pivot_calls} calls, {pivot_us} us ≠ {count}, {ranked_us} us")
+    return faults
 
 
 def _undecoded(shapes: pd.DataFrame) -> list[str]:

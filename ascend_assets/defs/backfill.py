@@ -11,9 +11,16 @@ import dagster as dg
 import loky
 
 from ascend_assets.defs.automation import sync_partitions
-from ascend_assets.defs.instance import PROCESS_TAG, fail_orphans, open_instance, this_process
+from ascend_assets.defs.instance import (
+    PROCESS_TAG,
+    explaining_storage_errors,
+    fail_orphans,
+    open_instance,
+    this_process,
+)
 from ascend_assets.defs.project import QUIET_CONSOLE, build_definitions
 from ascend_assets.model.message import Message
+from ascend_assets.workflows.dask_cluster import dask_executor
 from ascend_assets.workflows.home import Home, open_home
 from ascend_assets.workflows.kernel_standing import kernel_standings
 from ascend_assets.workflows.standing import standings
@@ -29,7 +36,10 @@ _IDLE_SECONDS = 10
 
 def execute(home: Home, tasks: Sequence[Task], *, in_order: bool = False) -> Iterator[Outcome]:
     """Each task's outcome as it ends. One that fails, or is killed, spares the others."""
-    with closing(_Runner(home)) as runner:
+    if home.settings.dask_scheduler and any(task.job == RUN_JOB for task in tasks):
+        with dask_executor(home.settings.dask_scheduler):
+            pass  # Better to fail once, than after a wait for each run.
+    with closing(_Runner(home)) as runner, explaining_storage_errors():
         fail_orphans(runner.instance)
         for job, own in ((RUN_JOB, standings(home)), (KERNEL_JOB, kernel_standings(home))):
             sync_partitions(runner.instance, job, [standing.key for standing in own])
@@ -49,16 +59,15 @@ class _Runner:
         self.definitions = build_definitions(home)
 
     def execute(self, task: Task) -> Message | None:
-        try:
-            result = self.definitions.resolve_job_def(task.job).execute_in_process(
+        job = self.definitions.resolve_job_def(task.job)
+        with explaining_storage_errors():
+            result = job.execute_in_process(
                 QUIET_CONSOLE,
                 instance=self.instance,
                 partition_key=task.key,
                 tags={PROCESS_TAG: this_process()},
                 raise_on_error=False,
             )
-        except Exception as error:  # Such as Dagster's own storage on a full disk.
-            return Message("operation.unexpected", {"cause": repr(error)[:300]})
         return None if result.success else Message("operation.verbatim", {"text": _cause(result)})
 
     def close(self) -> None:

@@ -1,5 +1,6 @@
 """One partitioned asset, with its checks, for each output of a catalogue."""
 
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -49,7 +50,10 @@ class Family:
     reader_version: int = 1
 
     def assets(self, lang: Language) -> list[dg.AssetsDefinition]:
-        return [_asset(self, output, lang) for output in self.outputs]
+        with warnings.catch_warnings():
+            # Checks per partition are a preview feature. A test holds them to what we need.
+            warnings.filterwarnings("ignore", ".*partitions_def on an AssetCheckSpec")
+            return [_asset(self, output, lang) for output in self.outputs]
 
     def upstream(self, output: Output | Documents) -> list[str]:
         wanted = {self.readers.get(name, name) for name in output.inputs} - {output.name}

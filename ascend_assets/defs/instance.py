@@ -2,6 +2,8 @@
 
 import os
 import socket
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
@@ -15,7 +17,7 @@ import yaml
 from ascend_assets.data import resource_text, text
 from ascend_assets.defs.event_log import PooledEventLog
 from ascend_assets.files import write_file
-from ascend_assets.model.errors import InputError, UsageError
+from ascend_assets.model.errors import InputError, UsageError, WriteError
 from ascend_assets.store.locks import locked
 from ascend_assets.workflows.home import Home
 
@@ -45,7 +47,7 @@ def open_instance(home: Home) -> dg.DagsterInstance:
     if url := home.settings.postgres_url:
         _require_postgres(url.get_secret_value())
     file, content = instance_folder(home) / "dagster.yaml", _instance_yaml(home)
-    with locked(home.store.lock_file("instance")):
+    with locked(home.store.lock_file("instance")), explaining_storage_errors():
         if not file.is_file() or file.read_bytes() != content:
             write_file(file, content)
         try:
@@ -55,6 +57,15 @@ def open_instance(home: Home) -> dg.DagsterInstance:
             raise UsageError("operation.bad_instance", cause=cause) from None
         _ = instance.run_storage, instance.event_log_storage, instance.schedule_storage
     return instance
+
+
+@contextmanager
+def explaining_storage_errors() -> Iterator[None]:
+    try:
+        yield
+    except (sqlalchemy.exc.DBAPIError, OSError) as error:
+        cause = str(getattr(error, "orig", error)).strip().partition("\n")[0]
+        raise WriteError("operation.storage", cause=cause) from None
 
 
 def this_process() -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import dagster as dg
 import pandas as pd
 
-from ascend_assets.data import Language
+from ascend_assets.data import Language, text
 from ascend_assets.model.table import Column, Table
 from ascend_assets.report.markdown import markdown_table
 from ascend_assets.workflows.home import Home
@@ -19,7 +19,7 @@ def table_metadata(table: Table, lang: Language) -> dict[str, Any]:
     """For an asset's definition."""
     columns = [
         dg.TableColumn(
-            column.name, column.kind, table.explain(column.name, lang), _constraints(table, column)
+            column.name, column.kind, _description(table, column, lang), _constraints(table, column)
         )
         for column in table.columns
     ]
@@ -39,6 +39,15 @@ def stored_metadata(
         "path": dg.MetadataValue.path(csv_file),
         **_lineage(table),
     }
+
+
+def _description(table: Table, column: Column, lang: Language) -> str:
+    """With its lineage in words: only Dagster+ draws the lineage of columns."""
+    explanation = table.explain(column.name, lang)
+    if not column.sources:
+        return explanation
+    sources = ", ".join(f"`{source}`" for source in column.sources)
+    return text("operation.from_columns", lang, explanation=explanation, sources=sources)
 
 
 def _constraints(table: Table, column: Column) -> dg.TableColumnConstraints:

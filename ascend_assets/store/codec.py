@@ -65,7 +65,7 @@ def _capture(stored: Json) -> Capture:
     info = known_fields(CaptureInfo, stored["info"])
     info["devices"] = tuple(info["devices"])
     info["groups"] = {role: tuple(ranks) for role, ranks in info["groups"].items()}
-    typed = {
+    typed: Json = {
         "path": Path(stored["path"]),
         "archive": stored["archive"] and Path(stored["archive"]),
         "files": CaptureFiles(**files),

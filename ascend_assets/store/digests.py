@@ -58,11 +58,9 @@ def load_digest(folder: Path, capture: Capture, row_filter: Filter) -> StoredDig
     except (OSError, ValueError, pa.ArrowException):
         return None
     stored = known_fields(CaptureDigest, notes["digest"])
-    digest = CaptureDigest(
-        **stored | {"parts": parts, "problems": problems_from(stored["problems"])}
-    )
+    stored.update(parts=parts, problems=problems_from(stored["problems"]))
     current = (notes["fingerprint"], notes["version"]) == (capture.fingerprint, DIGEST_VERSION)
-    return StoredDigest(digest, current)
+    return StoredDigest(CaptureDigest(**stored), current)
 
 
 def has_digest(folder: Path, capture: Capture, row_filter: Filter) -> bool:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
 from typing import Any
@@ -55,7 +56,7 @@ def read_marker(folder: Path) -> Marker | None:
 def write_marker(folder: Path, marker: Marker) -> None:
     write_file(folder / _MARKER_FILE, json.dumps(asdict(marker), indent=1).encode())
     if marker.complete:
-        (folder / _FAILURE_FILE).unlink(missing_ok=True)
+        clear_failure(folder)
 
 
 def read_failure(folder: Path) -> Failure | None:
@@ -70,3 +71,19 @@ def write_failure(folder: Path, failure: Failure) -> None:
     # The failure may be a full disk. The result then stays due, and Dagster has the cause.
     with contextlib.suppress(WriteError):
         write_file(folder / _FAILURE_FILE, json.dumps(asdict(failure)).encode())
+
+
+def clear_failure(folder: Path) -> None:
+    (folder / _FAILURE_FILE).unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def noting_a_kill(folder: Path, fingerprint: str) -> Iterator[None]:
+    """A killed process cannot say so afterwards. It says so first, and later takes it back."""
+    killed = Failure(fingerprint, Message("operation.killed"))
+    write_failure(folder, killed)
+    try:
+        yield
+    finally:
+        if read_failure(folder) == killed:
+            clear_failure(folder)

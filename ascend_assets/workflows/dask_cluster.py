@@ -22,7 +22,7 @@ def dask_executor(address: str) -> Iterator[Executor]:
 
     patience = thresholds("operation")["dask_patience_seconds"]
     try:
-        client = Client(address, timeout=patience, set_as_default=False)
+        client = Client(address, timeout=patience, set_as_default=False)  # type: ignore[no-untyped-call]
     except OSError:
         raise InputError("operation.dask.unreachable", address=address, seconds=patience) from None
     except ValueError as error:
@@ -35,4 +35,4 @@ def dask_executor(address: str) -> Iterator[Executor]:
                 "operation.dask.no_worker", address=address, seconds=patience
             ) from None
         # Not pure: the same capture may be read again after its files have changed.
-        yield client.get_executor(pure=False)
+        yield client.get_executor(pure=False)  # type: ignore[no-untyped-call]

@@ -16,6 +16,8 @@ from ascend_assets.store.registry import CaptureEntry, Registry, RunEntry
 from ascend_assets.workflows.home import Home
 
 UNDER_WAY = ("collecting", "exporting")
+UNREADABLE = "unreadable"
+"""The state of an archive that did not open. It joins no run: what it holds is unknown."""
 
 
 @dataclass(frozen=True)
@@ -29,14 +31,16 @@ class Enrolment:
     now: float
 
     def enrol(self, grace_seconds: float) -> None:
-        ungrouped = self.registry.ungrouped(self.root)
+        broken = {entry.name for entry in self.registry.captures(self.root, state=UNREADABLE)}
+        ungrouped = self.registry.ungrouped(self.root) - broken
         if not ungrouped:
             return
         since = {entry.name: entry.since for entry in self.registry.sightings(self.root)}
         recent = {name for name, seen in since.items() if self.now - seen < grace_seconds}
         jobs = {e.job for name in ungrouped for e in self.registry.captures(self.root, name=name)}
         for job in sorted(jobs):
-            entries = self.registry.captures(self.root, job=job)
+            in_job = self.registry.captures(self.root, job=job)
+            entries = [entry for entry in in_job if entry.run or entry.name not in broken]
             fresh = [entry for entry in entries if entry.name in ungrouped]
             members = self._nearby(entries, fresh)
             gone = {entry.name for entry in members if entry.sighting not in since}

@@ -42,7 +42,8 @@ class Home:
     def remember(self, paths: Iterable[Path]) -> None:
         """Watch `paths` from now on. One that lies in a watched root is watched already."""
         with locked(self.store.lock_file("roots")):
-            watched, added = [root.path for root in self.roots()], []
+            watched = [root.path for root in self.roots()]
+            added: list[Path] = []
             for path in sorted(map(real_path, paths)):
                 if any(map(path.is_relative_to, (*watched, *added))):
                     continue

@@ -20,7 +20,14 @@ from ascend_assets.model.message import Message
 from ascend_assets.model.options import Filter, Options
 from ascend_assets.store.codec import to_json
 from ascend_assets.store.locks import locked
-from ascend_assets.store.marker import Failure, Marker, read_marker, write_failure, write_marker
+from ascend_assets.store.marker import (
+    Failure,
+    Marker,
+    noting_a_kill,
+    read_marker,
+    write_failure,
+    write_marker,
+)
 from ascend_assets.store.registry import open_registry
 from ascend_assets.store.tables import read_table, stamp_of
 from ascend_assets.workflows.home import Home
@@ -51,7 +58,9 @@ def making(home: Home, key: str, engine: Engine) -> Iterator["RunMaker"]:
     with locked(home.store.run_lock_file(key)):
         home.store.sweep_run(key)
         try:
-            yield RunMaker(home, key, engine)
+            maker = RunMaker(home, key, engine)
+            with noting_a_kill(maker.folder, maker.fingerprint):
+                yield maker
         finally:
             home.store.sweep_run(key)
     relink(home, entry.job)

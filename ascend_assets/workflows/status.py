@@ -11,6 +11,7 @@ from ascend_assets.model.capture import Capture
 from ascend_assets.model.errors import WriteError
 from ascend_assets.store.locks import is_held
 from ascend_assets.store.registry import CaptureEntry, Registry, RootEntry, open_registry
+from ascend_assets.workflows.enrolling import UNREADABLE
 from ascend_assets.workflows.home import Home
 from ascend_assets.workflows.kernel_standing import kernel_standings
 from ascend_assets.workflows.standing import NEEDS_WORK, Standing, standings
@@ -33,7 +34,7 @@ class CaptureStatus:
     run: str | None
     rank: int | None
     state: str
-    """The capture's own, or `settling`, or `gone`."""
+    """The capture's own, or `settling`, `gone` or (of an archive) `unreadable`."""
     note: str | None
 
 
@@ -103,7 +104,10 @@ def capture_statuses(home: Home, root: RootEntry, lang: Language) -> Iterator[Ca
             members[entry.sighting].append(entry)
         for sighting in registry.sightings(root.name):
             entries = members.pop(sighting.name, [])
-            if sighting.described:
+            if sighting.described and not root.reachable:
+                members[sighting.name] = entries
+                continue
+            if sighting.described or [entry.state for entry in entries] == [UNREADABLE]:
                 yield from (_settled(registry, entry, lang) for entry in entries)
                 continue
             left = sighting.since + home.settings.settle_seconds - time.time()

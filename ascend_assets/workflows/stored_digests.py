@@ -3,17 +3,22 @@
 import os
 from collections.abc import Callable
 from concurrent.futures import Executor
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from ascend_assets.model.capture import Capture, Run
 from ascend_assets.model.digest import CaptureDigest
+from ascend_assets.model.errors import WriteError
 from ascend_assets.model.message import problem
 from ascend_assets.model.options import Filter
 from ascend_assets.store.digests import StoredDigest, has_digest, load_digest, save_digest
 from ascend_assets.store.folders import Store
 from ascend_assets.workflows.digesting import digest_captures
+
+NO_ROOM = "error.cannot_write"
+"""The problem of an archive for which the scratch folder was too small."""
+_MISHAPS = ("error.cannot_read", "health.reader_failed")
 
 
 @dataclass(frozen=True)
@@ -78,21 +83,26 @@ def _read(
     """Each digest is stored as it arrives, so that a killed run goes on where it stopped."""
     digests = {}
     with engine.connect() as executor:
-        arriving = digest_captures(
+        for position, digest in digest_captures(
             captures,
             row_filter,
             executor=executor,
             workers=engine.workers,
             scratch=store.scratch / key,
-        )
-        with closing(arriving):
-            for position, digest in arriving:
-                capture = captures[position]
-                digests[capture.name] = digest
-                # A disk that went away in mid-read says nothing about the capture.
-                if not _closed_file(capture):
-                    save_digest(store.digest_folder(key), capture, row_filter, digest)
+        ):
+            capture = captures[position]
+            digests[capture.name] = digest
+            if _tells_of_the_capture(digest) and not _closed_file(capture):
+                save_digest(store.digest_folder(key), capture, row_filter, digest)
     return digests
+
+
+def _tells_of_the_capture(digest: CaptureDigest) -> bool:
+    """A failing disk or a lack of memory says nothing about it, and is not to be remembered."""
+    for found in digest.problems:
+        if found.message.key == NO_ROOM:
+            raise WriteError(NO_ROOM, **found.message.values)
+    return not any(found.message.key in _MISHAPS for found in digest.problems)
 
 
 def _stand_in(stored: StoredDigest | None) -> CaptureDigest:

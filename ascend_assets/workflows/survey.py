@@ -10,6 +10,7 @@ from ascend_assets.data import thresholds
 from ascend_assets.model.capture import Capture
 from ascend_assets.model.digest import DIGEST_VERSION
 from ascend_assets.model.settings import Root
+from ascend_assets.readers.captures import archives
 from ascend_assets.readers.captures.describe import describe
 from ascend_assets.readers.captures.layout import Layout, place_of
 from ascend_assets.readers.captures.names import archive_stem, readable
@@ -25,12 +26,14 @@ from ascend_assets.store.registry import (
     open_registry,
 )
 from ascend_assets.workflows.digesting import OnProgress
-from ascend_assets.workflows.enrolling import UNDER_WAY, Enrolment
+from ascend_assets.workflows.enrolling import UNDER_WAY, UNREADABLE, Enrolment
 from ascend_assets.workflows.home import Home
 from ascend_assets.workflows.kernel_survey import survey_kernels
+from ascend_assets.workflows.stored_digests import NO_ROOM, can_open
 
 _PROBLEMS_KEPT = 50
 _DESCRIBED_PER_COMMIT = 256
+_SECONDS_UNTIL_THERE_MAY_BE_ROOM = 3600
 
 
 @dataclass(frozen=True)
@@ -75,8 +78,8 @@ def survey(
         with open_registry(home.store) as registry:
             for root in home.roots() if roots is None else roots:
                 watch = _Watch(home, registry, root, _root_name(home, registry, root))
-                now = time.time()
-                settled = [pair for pair in watch.look() if patience.settled(*pair, now)]
+                pending, now = watch.look(), time.time()
+                settled = [pair for pair in pending if patience.settled(*pair, now)]
                 watch.describe_all(settled, deadline, on_progress)
                 watch.age(now)
                 enrolment = Enrolment(home, registry, watch.name, watch.layout, now)
@@ -123,7 +126,7 @@ class _Watch:
         found = scan(self.root.path)
         now = time.time()
         known = {entry.name: entry for entry in self.registry.sightings(self.name)}
-        reachable = bool(found.sightings) or not (known or found.problems)
+        reachable = bool(found.sightings) or (not known and can_open(self.root.path))
         problems = tuple(found.problems[:_PROBLEMS_KEPT])
         self.registry.put_root(RootEntry(self.name, self.root.path, reachable, problems))
         pending, changed = [], []
@@ -150,9 +153,7 @@ class _Watch:
         settled = sorted(settled, key=lambda pair: -pair[0].modified)
         deadline = max(deadline, time.monotonic() + 1)
         for done, (sighting, entry) in enumerate(settled, start=1):
-            for capture in describe(sighting, scratch=self.home.store.scratch):
-                self._record(capture, sighting.name)
-            self.registry.put_sightings([replace(entry, described=self._description)])
+            self._describe(sighting, entry)
             if done % _DESCRIBED_PER_COMMIT == 0:
                 self.registry.commit()
             if on_progress:
@@ -179,6 +180,18 @@ class _Watch:
         inner = [path for path in others if self.root.path in path.parents]
         return (one for one in sightings if not any(map(one.path.is_relative_to, inner)))
 
+    def _describe(self, sighting: Sighting, entry: SightingEntry) -> None:
+        captures = describe(sighting, scratch=self.home.store.scratch)
+        self.registry.drop_sightings(self.name, [sighting.name])
+        for capture in captures:
+            self._record(capture, sighting.name)
+        if any(found.message.key == NO_ROOM for capture in captures for found in capture.problems):
+            # It is tried again, but not at every tick: that would keep filling the disk.
+            entry = replace(entry, since=time.time() + _SECONDS_UNTIL_THERE_MAY_BE_ROOM)
+        else:
+            entry = replace(entry, described=self._description)
+        self.registry.put_sightings([entry])
+
     def _record(self, capture: Capture, sighting: str) -> None:
         place, info = place_of(capture, self.name, self.layout), capture.info
         entry = CaptureEntry(
@@ -188,17 +201,21 @@ class _Watch:
             job=place.job,
             label=place.run,
             run=None,
-            state=capture.state,
+            state=UNREADABLE if _is_broken_archive(capture) else capture.state,
             rank=info.rank,
             started_ns=info.started_ns or info.ended_ns,
             ended_ns=info.ended_ns or info.started_ns,
             modified=capture.modified,
         )
         for earlier in self.registry.captures(self.name, name=capture.name):
-            if earlier.run and _lost_kernels(self.registry.load_capture(earlier), capture):
+            if _lost_kernels(self.registry.load_capture(earlier), capture):
                 return
-            entry = replace(entry, job=earlier.job, run=earlier.run) if earlier.run else entry
+            entry = replace(entry, job=earlier.job, run=earlier.run)
         self.registry.put_capture(entry, capture)
+
+
+def _is_broken_archive(capture: Capture) -> bool:
+    return any(found.check == archives.UNREADABLE for found in capture.problems)
 
 
 def _lost_kernels(earlier: Capture, later: Capture) -> bool:

@@ -1,0 +1,3 @@
+from tests.operation.homes import home, root
+
+__all__ = ["home", "root"]

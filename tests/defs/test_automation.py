@@ -1,0 +1,148 @@
+"""What the sensor and the nightly schedule request. `test_up.py` has them in a real daemon."""
+
+import subprocess
+import sys
+import time
+from dataclasses import replace
+
+import dagster as dg
+import pytest
+
+from ascend_assets.data import thresholds
+from ascend_assets.defs.instance import PROCESS_TAG, this_process
+from ascend_assets.defs.project import build_definitions
+from ascend_assets.defs.resources import resources_of
+from ascend_assets.store.marker import Marker, write_marker
+from ascend_assets.workflows.backlog import claim, turn_to_backfill
+from ascend_assets.workflows.making import code_versions, noted_options
+from ascend_assets.workflows.serving import Serving, note_serving
+from ascend_assets.workflows.standing import standings
+from tests.operation.homes import configured, kernel_table, shift_time, write_night
+
+FIRST, SECOND, THIRD = (f"llm-2025110{day}-020000" for day in (3, 4, 5))
+Status = dg.DagsterRunStatus
+
+
+class Automation:
+    def __init__(self, home, instance):
+        self.home, self.instance = home, instance
+        self.definitions = build_definitions(home)
+        self.keywords = {
+            "instance": instance,
+            "resources": resources_of(home),
+            "repository_def": self.definitions.get_repository_def(),
+        }
+
+    def requests(self):
+        sensor = self.definitions.resolve_sensor_def("new_captures")
+        with dg.build_sensor_context(sensor_name=sensor.name, **self.keywords) as context:
+            return sensor.evaluate_tick(context).run_requests
+
+    def tick(self):
+        return [request.partition_key for request in self.requests()]
+
+    def night(self):
+        schedule = self.definitions.resolve_schedule_def("nightly_profiling_runs")
+        with dg.build_schedule_context(**self.keywords) as context:
+            return [r.partition_key for r in schedule.evaluate_tick(context).run_requests]
+
+    def launch(self, request, status, **tags):
+        run = dg.DagsterRun(request.job_name, status=status, tags={**request.tags, **tags})
+        return self.instance.add_run(run)
+
+    def finish(self, key, **changes):
+        """As if the run had been made."""
+        (run,) = (each.run for each in standings(self.home) if each.key == key)
+        recipe = run.fingerprint, code_versions(), noted_options(self.home.settings.options)
+        marker = Marker(run.job, "", *recipe, made_at=0)
+        write_marker(self.home.store.run_folder(key), replace(marker, **changes))
+        made = dg.AssetMaterialization("op_analysis_combined", partition=key)
+        self.instance.report_runless_asset_event(made)
+
+
+@pytest.fixture
+def automation(tmp_path, root):
+    settings = 'settle_seconds = 0\nnightly_time = "02:30"\ntime_zone = "Asia/Shanghai"'
+    with dg.DagsterInstance.ephemeral() as instance:
+        yield Automation(configured(tmp_path, f'roots = ["root"]\n{settings}'), instance)
+
+
+def test_both_run_by_default_and_the_night_has_its_time_zone(automation):
+    sensor = automation.definitions.resolve_sensor_def("new_captures")
+    schedule = automation.definitions.resolve_schedule_def("nightly_profiling_runs")
+    assert (sensor.default_status.value, schedule.default_status.value) == ("RUNNING", "RUNNING")
+    assert (schedule.cron_schedule, schedule.execution_timezone) == ("30 2 * * *", "Asia/Shanghai")
+
+
+def test_the_newest_runs_are_requested_first_and_only_so_many(automation, root, monkeypatch):
+    monkeypatch.setitem(thresholds("operation"), "most_requests", 2)
+    for night in range(3):
+        write_night(root / "llm", night, ranks=1)
+    assert automation.tick() == [THIRD, SECOND]
+    assert automation.instance.get_dynamic_partitions("runs") == [FIRST, SECOND, THIRD]
+    ours = {"dagster/sensor_name": "new_captures"}
+    automation.launch(automation.requests()[0], Status.STARTED, **ours)
+    assert automation.tick() == [SECOND]
+
+
+def test_the_sensor_follows_changes_and_the_night_follows_the_code(automation, root):
+    truths = [write_night(root / "llm", night, ranks=1) for night in range(3)]
+    automation.tick()
+    automation.finish(FIRST, versions={"digest": 0})
+    automation.finish(SECOND, usable=False)
+    automation.finish(THIRD)
+    assert (automation.tick(), automation.night()) == ([], [FIRST])
+    shift_time(kernel_table(truths[1].captures[0]), 5)
+    assert (automation.tick(), automation.night()) == ([SECOND], [SECOND, FIRST])
+
+
+def test_a_failing_run_is_tried_three_times_then_nightly_and_after_a_restart(automation, root):
+    write_night(root / "llm", ranks=1)
+    run_keys = set()
+    while (requests := automation.requests()) and len(run_keys) < 5:
+        run_keys.add(requests[0].run_key)
+        automation.launch(requests[0], Status.FAILURE)
+    assert (len(run_keys), automation.night()) == (3, [FIRST])
+    note_serving(automation.home, Serving(1, time.time() + 1, "", ""))
+    assert automation.requests()[0].run_key not in run_keys
+
+
+def test_a_cancelled_run_is_left_alone(automation, root):
+    write_night(root / "llm", ranks=1)
+    automation.launch(automation.requests()[0], Status.CANCELED)
+    assert automation.tick() == []
+
+
+def test_only_a_run_whose_process_has_died_is_failed_and_requested_again(automation, root):
+    for night in range(2):
+        write_night(root / "llm", night, ranks=1)
+    host, _, start = this_process().split()
+    with subprocess.Popen([sys.executable, "-c", ""]) as ended:
+        pass
+    for request, process in zip(
+        automation.requests(), (this_process(), f"{host} {ended.pid} {start}"), strict=True
+    ):
+        automation.launch(request, Status.STARTED, **{PROCESS_TAG: process})
+    assert automation.tick() == [FIRST]
+    assert [run.status for run in automation.instance.get_runs()] == [
+        Status.FAILURE,
+        Status.STARTED,
+    ]
+
+
+def test_what_a_running_backfill_has_claimed_is_left_to_it(automation, root):
+    for night in range(2):
+        write_night(root / "llm", night, ranks=1)
+    with turn_to_backfill(automation.home):
+        claim(automation.home, [FIRST])
+        assert automation.tick() == [SECOND]
+    claim(automation.home, [FIRST])  # As a backfill leaves it when it is killed.
+    assert automation.tick() == [SECOND, FIRST]
+
+
+def test_a_new_instance_learns_of_the_runs_in_an_old_store(automation, root):
+    write_night(root / "llm", ranks=1)
+    automation.tick()
+    automation.finish(FIRST)
+    with dg.DagsterInstance.ephemeral() as other:
+        assert (automation.tick(), Automation(automation.home, other).tick()) == ([], [FIRST])

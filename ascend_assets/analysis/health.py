@@ -149,14 +149,16 @@ def _step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[Located]:
         return
 
     worked = steps[steps["step"].notna() & (steps["kernels"].fillna(1) > 0)]
-    seen_by_rank = worked["step"].astype("int64").groupby(worked["rank"]).agg(frozenset).to_dict()
+    step_ids = worked["step"].astype("int64").groupby(worked["rank"])
+    seen_by_rank: dict[Any, frozenset[int]] = step_ids.agg(frozenset).to_dict()
     in_any_rank = frozenset().union(*seen_by_rank.values())
     for rank, seen in seen_by_rank.items():
         schedule = digest.captures[position_of[rank]][0].info.schedule
         if found_missing := _missing_steps(seen, in_any_rank, schedule):
             yield position_of[rank], found_missing
     for rank, share in _rows_short_of_step_trace(digest).items():
-        if found_short := _short_of_step_trace(*digest.captures[position_of[rank]], share):
+        capture, read = digest.captures[position_of[rank]]
+        if found_short := _short_of_step_trace(capture, read, share):
             yield position_of[rank], found_short
 
 

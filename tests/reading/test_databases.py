@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from ascend_assets import analyze
 from ascend_assets.synthetic.run import RunSpec, write_run
 from tests.reading.tables import KERNELS, TOTALS, checks, digest, message, totals, write
 
@@ -73,3 +74,19 @@ def test_a_damaged_communication_file_costs_only_the_split(tmp_path, content):
 
     assert (totals(read), checks(read)) == (TOTALS, {"unreadable_extra": "warning"})
     assert "communication.json" in message(read, "unreadable_extra")
+
+
+def test_a_matmul_in_row_zero_is_written(exported):
+    database, _ = exported
+    with closing(sqlite3.connect(database)) as connection, connection:
+        (first,) = connection.execute(
+            "SELECT MIN(c.rowid) FROM COMPUTE_TASK_INFO AS c"
+            " JOIN STRING_IDS AS s ON s.id = c.opType WHERE s.value LIKE 'MatMul%'"
+        ).fetchone()
+        connection.execute("UPDATE TASK SET globalTaskId = globalTaskId - ?", (first,))
+        connection.execute("UPDATE COMPUTE_TASK_INFO SET rowid = rowid - ?", (first,))
+        connection.execute("DELETE FROM COMPUTE_TASK_INFO WHERE rowid != 0")
+    (result,) = analyze(database).runs
+
+    assert list(result["shapes"]["source_row"]) == [0]
+    assert "matmul_shapes.csv" in result.files()

@@ -18,7 +18,7 @@ _SPLIT = (
     Column("bytes", "int", low=0),
     Column("gb_per_s", "float", low=0),
     Column("source_file", "text"),
-    Column("source_row", "int", low=1),
+    Column("source_row", "int", low=0),
 )
 
 COMMUNICATION = Table(
@@ -81,7 +81,7 @@ FINDINGS = Table(
         Column("assumption", "text", required=True),
         Column("advice", "text", required=True),
         Column("source_file", "text"),
-        Column("source_row", "int", low=1),
+        Column("source_row", "int", low=0),
         Column("minor", "bool", required=True, sources=(*_SAVING, "steps.step_us")),
         Column("ranks", "text", sources=("steps.rank",)),
     ),

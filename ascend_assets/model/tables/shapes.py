@@ -62,7 +62,7 @@ SHAPES = Table(
 
 ORIGINAL_FIELDS = (
     *(Column(name, "text") for name in ("source_path", "file_name", "sheet_name")),
-    Column("row_num", "int", low=1),
+    Column("row_num", "int", low=0),
     *(Column(name, "text") for name in ("type_column", "type_value", "input_shapes")),
     *(Column(size, "int", low=0) for size in ("m", "n", "k")),
     *(Column(name, "text") for name in ("rule", "error")),

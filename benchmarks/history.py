@@ -29,7 +29,7 @@ def scan(store: Store) -> None:
     with duckdb.connect() as connection:
         for name in SCANNED:
             files = str(store.runs / "*" / f"{name}.parquet")
-            connection.execute("SELECT * FROM read_parquet(?)", [files]).to_arrow_table()
+            connection.sql(f"FROM read_parquet('{files}')").to_arrow_table()
 
 
 def timed(work: Callable[[], object]) -> tuple[float, float, object]:

@@ -13,7 +13,7 @@ from ascend_assets.catalog.history import HISTORY_OUTPUTS
 from benchmarks.history_simulation import Tables, draw, tables_of
 from benchmarks.measure import markdown_table
 
-SLOWDOWN, LEAST_STEP_SHARE, QUIET_NIGHTS, LEARNING_NIGHTS = 1.08, 0.05, 30, 5
+SLOWDOWN, LEAST_STEP_SHARE, LEARNING_NIGHTS = 1.08, 0.05, 5
 
 
 def judged(
@@ -42,16 +42,16 @@ def found_share(histories: int, earlier_runs: Sequence[int], **noise: float) -> 
     slowdowns = judged(tables_of(jobs))["slowdowns"]
     flagged, named = (
         set(zip(rows["first_run"], rows["op_type"], strict=True))
-        for rows in (slowdowns[slowdowns["metric"] == "operator"], slowdowns[slowdowns["leading"]])
+        for rows in (slowdowns[slowdowns["metric"] == "operator"], slowdowns[slowdowns["leads"]])
     )
     return len(planted & flagged & named) / histories
 
 
-def false_alarms(histories: int, **noise: float) -> tuple[float, float]:
+def false_alarms(histories: int, nights: int = 30, **noise: float) -> tuple[float, float]:
     """Per 200 judged runs of noise alone: the suspect and the confirmed rows, over all figures."""
-    jobs = (draw(f"job{seed}", QUIET_NIGHTS, 10**6 + seed, **noise) for seed in range(histories))
+    jobs = (draw(f"job{seed}", nights, 10**6 + seed, **noise) for seed in range(histories))
     status = judged(tables_of(jobs))["regressions"]["status"]
-    per_200 = 200 / (histories * (QUIET_NIGHTS - LEARNING_NIGHTS))
+    per_200 = 200 / (histories * (nights - LEARNING_NIGHTS))
     return (status == "suspect").sum() * per_200, (status == "confirmed").sum() * per_200
 
 

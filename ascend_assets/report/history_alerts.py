@@ -30,7 +30,7 @@ def alerts(tables: Mapping[str, pd.DataFrame], links: Links, lang: Language) -> 
 
     jobs, runs, slowdowns = records(tables["jobs"]), tables["runs"], tables["slowdowns"]
     place = {job["job"]: position for position, job in enumerate(jobs)}
-    lasting = records(slowdowns[slowdowns["leading"] & slowdowns["outcome"].isin(FLAGGED)])
+    lasting = records(slowdowns[slowdowns["leads"] & slowdowns["outcome"].isin(FLAGGED)])
     found = [
         Alert(
             row["outcome"],

@@ -56,7 +56,7 @@ def job_html(
         extra_links=extra_links,
         change=words.change,
         **_trends(runs, regressions, latest, slowdowns, links, lang),
-        slowdowns=_slowdown_table(slowdowns[slowdowns["leading"]], links, lang),
+        slowdowns=_slowdown_table(slowdowns[slowdowns["leads"]], links, lang),
         figures=_figure_table(latest, links, lang),
         operators=new_operator_table(tables["new_operators"], links, lang),
         runs=_run_table(tables["runs"], steps, gravest, bases, links, lang),

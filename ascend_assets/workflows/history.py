@@ -58,7 +58,7 @@ class History:
     def open_slowdowns(self) -> pd.DataFrame:
         """The leading rows of `slowdowns` that are still suspect or confirmed."""
         slowdowns = self["slowdowns"]
-        return slowdowns[slowdowns["leading"] & slowdowns["outcome"].isin(FLAGGED)]
+        return slowdowns[slowdowns["leads"] & slowdowns["outcome"].isin(FLAGGED)]
 
 
 def refresh_history(
@@ -113,12 +113,12 @@ def _refresh(
 ) -> History:
     store, lang = home.store, home.settings.lang
     sources = {run.key: Source.of_run(run) for run in stored}
-    known = _read_inputs(stored, sources) | {
+    known: dict[str, Any] = _read_inputs(stored, sources) | {
         "accepted": accepted_runs(store),
         "lang": lang,
         "now": pd.Timestamp(now or pd.Timestamp.now("UTC")),
     }
-    tables = {}
+    tables: dict[str, pd.DataFrame] = {}
     for output in HISTORY_OUTPUTS:
         if "findings" in output.inputs:
             last_runs = tables["runs"].groupby("job")["run"].last()

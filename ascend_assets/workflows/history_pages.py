@@ -27,6 +27,7 @@ from ascend_assets.store.folders import Store, StoredRun
 from ascend_assets.store.history import history_folder
 from ascend_assets.store.tables import read_table
 from ascend_assets.workflows.history_due import short_hash
+from ascend_assets.workflows.kernel_links import job_links
 from ascend_assets.workflows.links import job_page
 
 PAGES_VERSION = 1
@@ -67,7 +68,7 @@ def update_pages(
     # In this order, a page never links to one that is not there yet.
     pages = [
         *_diff_pages(stored, tables["runs"], stragglers, diffed, below, lang),
-        *_job_pages(tables, bases, below, lang),
+        *_job_pages(store, tables, bases, below, lang),
         _Page(FLEET_FILE, None, partial(fleet_html, tables, links, lang, worded)),
     ]
     code = PAGES_VERSION, version("ascend-assets"), lang, thresholds("history")
@@ -113,11 +114,14 @@ def _diff_bases(runs: pd.DataFrame, regressions: pd.DataFrame) -> dict[str, str]
 def _runs_worth_a_diff(tables: Tables) -> set[str]:
     """A backfill of years must not cost a page for each old run. Night by night, all get one."""
     runs, slowdowns = tables["runs"].dropna(subset="previous_run"), tables["slowdowns"]
+    limits = thresholds("history")["pages"]
+    if len(runs) <= limits["all_diffs_up_to"]:
+        return set(runs["run"])
     newest = runs.sort_values(["started_at", "run"], na_position="first")["run"]
     return {
-        *newest.tail(thresholds("history")["pages"]["newest_diffs"]),
+        *newest.tail(limits["newest_diffs"]),
         *runs.groupby("job")["run"].last(),
-        *slowdowns.loc[slowdowns["leading"] & (slowdowns["outcome"] != "passed"), "first_run"],
+        *slowdowns.loc[slowdowns["leads"] & (slowdowns["outcome"] != "passed"), "first_run"],
     }
 
 
@@ -150,7 +154,7 @@ def _diff_pages(
 
 
 def _job_pages(
-    tables: Tables, bases: Mapping[str, str], links: Links, lang: Language
+    store: Store, tables: Tables, bases: Mapping[str, str], links: Links, lang: Language
 ) -> Iterator[_Page]:
     cards = tables["repeat_stragglers"]
     positions: dict[str, Mapping[Any, Any]] = {
@@ -162,10 +166,9 @@ def _job_pages(
     }
     keys, jobs_of_cards = tables["runs"]["run"].to_numpy(), [f", {j}, " for j in cards["jobs"]]
 
-    def make(rows: Mapping[str, Any]) -> str:
-        return job_html(
-            {name: tables[name].take(at) for name, at in rows.items()}, bases, links, lang
-        )
+    def make(rows: Mapping[str, Any], kernels: Sequence[tuple[str, str]]) -> str:
+        own = {name: tables[name].take(at) for name, at in rows.items()}
+        return job_html(own, bases, links, lang, kernels)
 
     for job, file in links.job_files.items():
         rows = {name: positions[name].get(job, []) for name in _BY_JOB}
@@ -174,4 +177,5 @@ def _job_pages(
         ]
         inputs = [hashes[name][at].tobytes() for name, at in rows.items()]
         diffed = [key in links.diffed_runs for key in keys[rows["runs"]]]
-        yield _Page(file, (inputs, diffed), partial(make, rows))
+        kernels = job_links(store, job, lang)
+        yield _Page(file, (inputs, diffed, kernels), partial(make, rows, kernels))

@@ -111,7 +111,7 @@ def _kernel_rows(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
         of_calls = both[f"{side}_call_spread_us"].to_numpy(float) * new_calls
         of_steps = both[f"{side}_spread_us"].to_numpy(float)
         spread = np.where(np.isclose(base_calls, new_calls), np.fmin(of_calls, of_steps), of_steps)
-        return spread**2 / steps
+        return np.asarray(spread**2 / steps)
 
     noise = _noise((base_us, variance("base", base_steps)), (new_us, variance("new", new_steps)))
     unchanged, by_calls = np.abs(delta) < _NOTHING_US, np.abs(from_calls) > np.abs(from_speed)

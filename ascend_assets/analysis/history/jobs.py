@@ -13,8 +13,6 @@ from ascend_assets.model.tables.history import FLAGGED, PARTS
 _HOURS_A_DAY = 24
 _HOUR = pd.Timedelta(hours=1)
 _GRAVEST_FIRST = ("confirmed", "suspect", "improved", "ok", "baseline")
-# With five working nights a week, every fifth gap is a weekend.
-_LONG_GAP_QUANTILE = 0.9
 
 
 def job_table(
@@ -50,7 +48,7 @@ def job_table(
         recoverable_npu_hours=top["share_of_step"] * npus * _HOURS_A_DAY,
     )
     losses = jobs[["lost_npu_hours", "recoverable_npu_hours"]].astype(float).fillna(0)
-    order = losses.sort_values(list(losses), ascending=False, kind="stable").index
+    order = losses.sort_values(list(losses.columns), ascending=False, kind="stable").index
     return jobs.loc[order].reset_index(names="job")
 
 
@@ -61,7 +59,8 @@ def _status(regressions: pd.DataFrame, lasting: pd.DataFrame) -> "pd.Series[str]
     settled = settled[(settled["status"] != "improved") | settled["metric"].isin(("step", "call"))]
     statuses = pd.concat([lasting.set_index("job")["outcome"], settled.set_index("job")["status"]])
     gravity = statuses.map({name: at for at, name in enumerate(_GRAVEST_FIRST)})
-    return gravity.groupby("job").min().map(dict(enumerate(_GRAVEST_FIRST)))
+    gravest: pd.Series[str] = gravity.groupby("job").min().map(dict(enumerate(_GRAVEST_FIRST)))
+    return gravest
 
 
 def _lost_share(lasting: pd.DataFrame) -> "pd.Series[float]":
@@ -78,6 +77,7 @@ def _rhythm(times: Sequence[pd.Timestamp], now: pd.Timestamp) -> dict[str, Any]:
     if len(nights) < rule["nights"]["least_for_rhythm"]:
         return {"usual_gap_hours": None, "overdue": False}
     gaps = np.diff([(night - nights[0]) / _HOUR for night in nights])
-    usual, longer = np.median(gaps), np.quantile(gaps, _LONG_GAP_QUANTILE, method="lower")
+    usual = np.median(gaps)
+    longer = max(usual, sorted(gaps)[-2])  # One long gap was an outage; two are weekends.
     overdue = (now - times[-1]) / _HOUR > longer + rule["nights"]["grace_share"] * usual
     return {"usual_gap_hours": usual, "overdue": overdue}

@@ -44,7 +44,7 @@ def _slowdowns(
     slowdowns: pd.DataFrame, regressions: pd.DataFrame, jobs: set[str]
 ) -> Iterator[News]:
     confirmed = slowdowns[(slowdowns["outcome"] == "confirmed") & slowdowns["job"].isin(jobs)]
-    leading = confirmed[confirmed["leading"]]
+    leading = confirmed[confirmed["leads"]]
     flagged = regressions[regressions["first_run"].isin(leading["first_run"])]
     marks = flagged["run"] + " " + flagged["op_type"].fillna(flagged["metric"])
     # The step and compute are flagged with anything else, so they mark only their own events.

@@ -51,7 +51,7 @@ def _most_changed_stages(base: pd.DataFrame, new: pd.DataFrame) -> tuple[int, in
     elif len(after) <= len(before):
         pairs = [(other, stage) for stage, other in _nearest_stages(new, base).items()]
     else:
-        pairs = list(_nearest_stages(base, new).items())  # type: ignore[arg-type]
+        pairs = list(_nearest_stages(base, new).items())
     first, second = max(pairs, key=lambda pair: abs(after[pair[1]] - before[pair[0]]))
     return int(first), int(second)  # type: ignore[call-overload]
 

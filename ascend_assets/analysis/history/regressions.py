@@ -32,7 +32,7 @@ def regression_table(runs: pd.DataFrame, run_metrics: pd.DataFrame) -> pd.DataFr
         rows.join(runs[["job", "run", "started_at", "setup"]], on="row")
         .join(names, on="series")
         .assign(
-            status=pd.Series(STATUSES).take(rows["status"]).array,
+            status=pd.Series(STATUSES).take(rows["status"].to_numpy()).array,
             first_run=runs["run"].reindex(rows["first_run"]).array,
         )
     )

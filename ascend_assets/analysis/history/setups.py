@@ -13,7 +13,7 @@ COMPARABLE_IN = ("chip", "world_size", "parallelism", "level", "metrics", "filte
 _SOFTWARE = ("cann_version", "framework", "framework_version")
 
 
-def setting_changes(base: Mapping[str, Any], new: Mapping[str, Any]) -> list[SettingChange]:
+def setting_changes(base: Mapping[Any, Any], new: Mapping[Any, Any]) -> list[SettingChange]:
     """The differences between two rows of `overview`, software first."""
     changes = [
         SettingChange(name, _text(base[name]), _text(new[name]))

@@ -25,7 +25,7 @@ def slowdown_table(runs: pd.DataFrame, regressions: pd.DataFrame) -> pd.DataFram
     for job, rows in flagged.groupby("job"):
         slowdowns = list(_slowdowns(rows.to_dict("records"), runs_of[job]))
         _mark_leading(slowdowns)
-        found += sorted(slowdowns, key=lambda s: (-s["first"], not s["leading"], -s["step_share"]))
+        found += sorted(slowdowns, key=lambda s: (-s["first"], not s["leads"], -s["step_share"]))
     return pd.DataFrame(found, dtype=object).replace("", None)
 
 
@@ -75,14 +75,14 @@ def _mark_leading(slowdowns: list[Row]) -> None:
     """One slow shape flags its operator, compute and the step too. That is one event, not four."""
     by_night: dict[int, list[Row]] = defaultdict(list)
     for slowdown in slowdowns:
-        slowdown["leading"] = False
+        slowdown["leads"] = False
         by_night[slowdown["first"]].append(slowdown)
     leaders: list[Row] = []
     for _, together in sorted(by_night.items()):
         unexplained = [s for s in together if not any(_explains(old, s) for old in leaders)]
         if unexplained:
             leaders.append(_best_explanation(unexplained))
-            leaders[-1]["leading"] = True
+            leaders[-1]["leads"] = True
 
 
 def _best_explanation(together: list[Row]) -> Row:

@@ -131,7 +131,7 @@ SLOWDOWNS = Table(
         Column("began_at", "time", sources=("regressions.started_at",)),
         *_series("regressions"),
         Column("outcome", "text", required=True, choices=OUTCOMES, sources=("regressions.status",)),
-        Column("leading", "bool", required=True),
+        Column("leads", "bool", required=True),
         *(
             Column(name, "float", required=True, low=0, sources=(f"regressions.{name}",))
             for name in ("baseline_us", "value_us", "step_share")

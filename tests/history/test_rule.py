@@ -1,0 +1,171 @@
+"""The regression rule, on simulated tables with a planted truth."""
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from benchmarks.history_rule import false_alarms, found_share, judged
+from benchmarks.history_simulation import draw, tables_of
+from tests.history.simulated import damage, make_unusable, set_overview, statuses
+
+
+def job_with(*factors, name="job"):
+    """Its largest operator takes these times as long, night by night."""
+    job = draw(name, len(factors), seed=3, noise=0.003)
+    job.shapes[:, 0] *= np.array(factors)[:, None]
+    return job
+
+
+def leaders(history):
+    return history["slowdowns"].query("leads").to_dict("records")
+
+
+def test_planted_slowdowns_are_found_on_their_first_night():
+    assert found_share(200, earlier_runs=range(5, 13)) >= 0.95
+
+
+def test_noise_alone_confirms_at_most_one_alarm_in_200_runs():
+    _, confirmed = false_alarms(200, nights=12)
+    assert confirmed <= 1
+
+
+def test_a_lasting_slowdown_never_becomes_the_baseline():
+    history = judged(tables_of([job_with(*[1] * 6, *[1.2] * 25)]))
+    assert statuses(history) == "BBBBB." + "S" + "C" * 24
+
+
+def test_the_slowdown_names_its_night_its_shape_and_what_changed():
+    job = draw("job", 9, seed=3)
+    shape = job.shapes[0, 0].argmax()
+    job.shapes[6:, 0, shape] *= 2
+    tables = tables_of([job])
+    set_overview(tables, job, range(6, 9), cann_version="8.3", environment='{"HCCL_ALGO": "a+b"}')
+    history = judged(tables)
+    (leader,) = leaders(history)
+    assert (leader["op_type"], leader["input_shapes"]) == ("Op0", f"{shape},64")
+    assert (leader["first_run"], leader["outcome"], leader["flagged_runs"]) == (
+        job.run(6),
+        "confirmed",
+        3,
+    )
+    assert leader["changes"] == "CANN 8.2.RC1 → 8.3; HCCL_ALGO not set → a+b"
+    lost_share = job.shapes[-1, 0, shape] / 2 / job.steps[-1]
+    assert history["jobs"].at[0, "lost_npu_hours"] == pytest.approx(lost_share * 8 * 24, rel=0.1)
+
+
+@pytest.mark.parametrize(
+    ("factors", "expected", "outcomes"),
+    [
+        ((1.2, 1, 1), "S..", [("passed", None)]),
+        ((1.2, 1.2, 1, 1, 1), "SC...", [("fixed", 3)]),
+        ((1.2, 1.2, 1, 1, 1.2, 1.2), "SC..SC", [("confirmed", None), ("came_back", 2)]),
+        ((1.2, 1.2, 1, 1.2, 1), "SC.S.", [("passed", None), ("fixed", 3)]),
+        ((1.07, 1.07, 1.04, 1.07), "SCCC", [("confirmed", None)]),
+    ],
+)
+def test_whether_a_fix_held(factors, expected, outcomes):
+    history = judged(tables_of([job_with(*[1] * 5, *factors)]))
+    assert statuses(history) == "BBBBB" + expected
+    rows = history["slowdowns"].query("metric == 'operator'").to_dict("records")
+    assert [(row["outcome"], row["held_runs"]) for row in rows] == outcomes
+
+
+def test_an_accepted_level_is_the_baseline_at_once():
+    job = job_with(*[1] * 5, 1.2, 1.2, 1.2, 1.2, 1.4)
+    history = judged(tables_of([job]), accepted={job.run(7)})
+    assert statuses(history) == "BBBBBSCB.S"
+    assert [row["outcome"] for row in leaders(history)] == ["suspect", "accepted"]
+
+
+def test_losing_a_lasting_improvement_is_a_regression_but_losing_a_lucky_night_is_not():
+    assert statuses(judged(tables_of([job_with(*[1] * 5, *[0.8] * 4, 1)]))) == "BBBBBIII.S"
+    assert statuses(judged(tables_of([job_with(*[1] * 5, 0.8, 1, 1)]))) == "BBBBBI.."
+
+
+def test_a_slow_drift_is_flagged():
+    assert "SC" in statuses(judged(tables_of([job_with(*1.006 ** np.arange(30))])))
+
+
+def test_a_change_below_a_five_hundredth_of_the_step_is_not_flagged():
+    job = draw("job", 7, seed=3, noise=0.001)
+    job.shapes[:, 19] = 0.015 * 80_000 / 3
+    job.shapes[5, 19] *= 1.1  # 120 µs of 100 ms.
+    job.shapes[6, 19] *= 1.3
+    assert statuses(judged(tables_of([job])), "Op19") == "BBBBB.S"
+
+
+def test_an_operator_is_judged_once_it_grows_past_a_hundredth_of_compute():
+    job = draw("job", 7, seed=3)
+    job.shapes[:, 19] = 50
+    job.shapes[6, 19] = 900
+    assert statuses(judged(tables_of([job])), "Op19") == "______S"
+
+
+@pytest.mark.parametrize(
+    "fault", [{"check": "cut_off"}, {"check": "missing_ranks", "ranks_read": 7}]
+)
+def test_unhealthy_runs_are_no_improvement_and_stay_out_of_the_baseline(fault):
+    job = job_with(*[1] * 6, *[0.7] * 10, 1)
+    tables = tables_of([job])
+    damage(tables, job, range(6, 16), **fault)
+    assert statuses(judged(tables)) == "BBBBB" + "." * 12
+
+
+def test_an_unhealthy_run_can_confirm_a_slowdown_but_cannot_end_it():
+    job = job_with(*[1] * 5, 1.2, 1.2, 1, 1)
+    tables = tables_of([job])
+    damage(tables, job, (6, 7), "missing_ranks", ranks_read=7)
+    make_unusable(tables, job, [8])
+    history = judged(tables)
+    assert statuses(history) == "BBBBBSC__"
+    assert history["jobs"].at[0, "status"] == "confirmed"
+
+
+def test_a_job_that_only_ever_profiles_rank_0_gets_a_history():
+    job = job_with(*[1] * 7, 1.2, 1.2)
+    tables = tables_of([job])
+    damage(tables, job, range(9), "missing_ranks", ranks=1, ranks_read=1)
+    assert statuses(judged(tables)) == "BBBBBB.SC"
+
+
+@pytest.mark.parametrize(
+    "setting",
+    [{"chip": "910C"}, {"world_size": 16}, {"parallelism": "tp=2"}, {"level": "Level2"}],
+)
+def test_runs_of_another_set_up_have_a_baseline_of_their_own(setting):
+    job = job_with(*[1] * 6, 1.5, 1.5, 1)
+    tables = tables_of([job])
+    set_overview(tables, job, (6, 7), **setting)
+    assert statuses(judged(tables)) == "BBBBB.BB."
+
+
+def test_a_slowdown_is_superseded_when_the_job_moves_to_another_set_up():
+    job = job_with(*[1] * 5, *[1.2] * 7)
+    tables = tables_of([job])
+    set_overview(tables, job, range(7, 12), chip="910C")
+    assert [row["outcome"] for row in leaders(judged(tables))] == ["superseded"]
+
+
+def test_a_step_that_crosses_its_threshold_later_is_the_same_event():
+    job = draw("job", 9, seed=3, noise=0.001)
+    job.shapes[5:, 0] *= 1 + 0.04 * job.steps[0] / job.shapes[0, 0].sum()
+    job.idle[7:] += 0.015 * job.steps[0]
+    history = judged(tables_of([job]))
+    assert statuses(history, metric="step") == "BBBBB..SC"
+    assert [row["op_type"] or row["metric"] for row in leaders(history)][-1] == "Op0"
+    assert "step" not in [row["metric"] for row in leaders(history)]
+
+
+def test_the_order_of_rows_and_keys_changes_no_verdict():
+    jobs = [job_with(*[1] * 5, 1.2, 1.2, 1, 0.8, name=name) for name in "ab"]
+    tables = tables_of(jobs)
+    # Keys that sort newest first, in rows of any order.
+    keys = {job.run(night): job.run(100 - night) for job in jobs for night in range(9)}
+    shuffled = {
+        name: rows.assign(run=rows["run"].map(keys).astype("str")).sample(frac=1, random_state=1)
+        for name, rows in tables.items()
+    }
+    expected, found = (judged(each)["regressions"] for each in (tables, shuffled))
+    assert found["run"].tolist() == expected["run"].map(keys).tolist()
+    named = ["run", "first_run"]
+    pd.testing.assert_frame_equal(found.drop(columns=named), expected.drop(columns=named))

@@ -8,9 +8,9 @@ import pandas as pd
 
 from ascend_assets.analysis.communication_calls import POINT_TO_POINT, collective_calls
 from ascend_assets.analysis.kinds import largest_first
-from ascend_assets.analysis.ranges import ranges_of, ranges_text
 from ascend_assets.analysis.steps import whole_steps
 from ascend_assets.model.digest import Digest
+from ascend_assets.model.ranges import ranges_of, ranges_text
 from ascend_assets.model.tables.findings import SPLIT_SOURCES
 
 _SUMMED = [

@@ -5,7 +5,6 @@ from typing import Any
 
 import pandas as pd
 
-from ascend_assets.analysis.ranges import holes, ranges_of, ranges_text
 from ascend_assets.data import thresholds
 from ascend_assets.model.capture import Capture
 from ascend_assets.model.digest import NO_STEP, CaptureDigest, Digest
@@ -13,6 +12,7 @@ from ascend_assets.model.message import SEVERITIES, Message, Problem, problem
 from ascend_assets.model.options import Options
 from ascend_assets.model.pipes import RATIOS
 from ascend_assets.model.profiler_schedule import Schedule
+from ascend_assets.model.ranges import holes, ranges_of, ranges_text
 
 Located = tuple[int | None, Problem]
 """A problem, and the position of its capture in the run; None when it is the run's own."""

@@ -1,11 +1,12 @@
 """Numbers, times and foreign text as people read them. Unknown is a dash, never 0."""
 
-import math
 import re
 from datetime import datetime
 from typing import Any
 
 import pandas as pd
+
+from ascend_assets.model.figures import duration_text, figure_text
 
 UNKNOWN = "–"
 
@@ -14,7 +15,6 @@ UNKNOWN = "–"
 _INVISIBLE = re.compile(
     r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
 )
-_TIME_UNITS = (("h", 3.6e9), ("s", 1e6), ("ms", 1e3), ("µs", 1.0))
 _SIZE_UNITS = (("TiB", 2.0**40), ("GiB", 2.0**30), ("MiB", 2.0**20), ("KiB", 2.0**10))
 
 
@@ -41,20 +41,11 @@ def number(value: Any, decimals: int = 0) -> str:
 
 
 def figure(value: Any) -> str:
-    """Three significant digits, and every digit before the point: 0.0123, 12.3, 12,345."""
-    if not known(value) or value == 0 or math.isinf(value):
-        return number(value)
-    magnitude = math.floor(math.log10(abs(float(f"{value:.3g}"))))
-    return number(value, min(max(2 - magnitude, 0), 6))
+    return figure_text(value) if known(value) else UNKNOWN
 
 
 def duration(microseconds: Any) -> str:
-    """A time in the unit that suits it: 12.3 µs, 99.6 ms, 1.20 s."""
-    if not known(microseconds):
-        return UNKNOWN
-    rounded = abs(float(f"{microseconds:.3g}"))
-    unit, length = next((pair for pair in _TIME_UNITS if rounded >= pair[1]), _TIME_UNITS[-1])
-    return f"{figure(microseconds / length)} {unit}"
+    return duration_text(microseconds) if known(microseconds) else UNKNOWN
 
 
 def milliseconds(microseconds: Any) -> str:

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 from ascend_assets.data import Language, text
 from ascend_assets.model.message import SEVERITIES
+from ascend_assets.model.ranges import RANGES_NAMED, ranges_of, ranges_text
 from ascend_assets.model.tables.steps import SHARES
 from ascend_assets.model.tables.trust import CAPTURES, HEALTH
 from ascend_assets.report import formats
@@ -13,7 +14,6 @@ from ascend_assets.report.labels import counted, label
 from ascend_assets.report.run_tables import RunTables
 
 _NOTICES_SHOWN = 3
-_PLACES_NAMED = 8
 
 
 @dataclass(frozen=True)
@@ -119,18 +119,12 @@ def leading_notices(folded: Sequence[Notice], lang: Language) -> tuple[list[Noti
 
 
 def rank_list(ranks: Iterable[int], lang: Language) -> str:
-    """Such as `ranks 0–3, 7`, and a count when there are too many to name."""
-    ordered = sorted(set(ranks))
-    spans: list[list[int]] = []
-    for rank in ordered:
-        if spans and rank == spans[-1][-1] + 1:
-            spans[-1].append(rank)
-        else:
-            spans.append([rank])
-    names = [f"{span[0]}–{span[-1]}" if len(span) > 1 else str(span[0]) for span in spans]
-    listed = counted("report.ranks", len(ordered), lang, ranks=", ".join(names[:_PLACES_NAMED]))
-    if len(names) > _PLACES_NAMED:
-        return text("report.in_all", lang, some=listed, count=len(ordered))
+    """Such as `ranks 0-3, 7`, and a count when there are too many to name."""
+    ranges = ranges_of(ranks)
+    count = sum(map(len, ranges))
+    listed = counted("report.ranks", count, lang, ranks=ranges_text(ranges[:RANGES_NAMED]))
+    if len(ranges) > RANGES_NAMED:
+        return text("report.in_all", lang, some=listed, count=count)
     return listed
 
 

@@ -39,7 +39,8 @@ def test_unknown_is_a_dash(unknown):
 
 
 def test_scattered_ranks_are_counted_instead_of_listed():
-    assert rank_list(range(0, 200, 2), "en") == "ranks 0, 2, 4, 6, 8, 10, 12, 14… (100 in all)"
+    listed = rank_list(range(0, 200, 2), "en")
+    assert listed == "ranks 0, 2, 4, 6, 8, 10, 12, 14, 16, 18, 20, 22… (100 in all)"
 
 
 @given(st.integers(-(10**9), 10**9), st.integers(0, 10**9))

@@ -52,7 +52,7 @@ def test_equal_messages_of_many_ranks_are_one_notice_and_errors_come_first():
     rows += [made.health("No kernel table.", rank) for rank in (1, 2, 3, 7)]
     notices = report(health=rows).one(id="summary").all(cls="notice")
     assert [notice.text for notice in notices] == [
-        "Error No kernel table. (ranks 1–3, 7)",
+        "Error No kernel table. (ranks 1-3, 7)",
         "Warning Odd counter. (rank 0)",
     ]
 
@@ -62,7 +62,7 @@ def test_one_fault_of_many_ranks_does_not_hide_another():
     rows.append(made.health("Rank 60 is missing.", check="missing"))
     page = report(health=rows)
     first, second = page.one(id="summary").all(cls="notice")
-    assert first.text == "Error File 0 is cut. (rank 0; likewise ranks 1–49)"
+    assert first.text == "Error File 0 is cut. (rank 0; likewise ranks 1-49)"
     assert second.text == "Error Rank 60 is missing. See 49 more"
     assert len(page.one(cls="health").rows()) == 51
 

@@ -7,8 +7,8 @@ import pandas as pd
 from ascend_assets.analysis.findings.facts import Facts, Ledger
 from ascend_assets.analysis.findings.finding import Finding, applying
 from ascend_assets.analysis.findings.kernel_findings import first_call
-from ascend_assets.analysis.ranges import ranges_of, ranges_text
 from ascend_assets.data import thresholds
+from ascend_assets.model.ranges import ranges_of, ranges_text
 
 _TYPES_NAMED = 3
 _NAMED_SHARE = 0.05

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.data import Language, messages, text
+from ascend_assets.model.figures import duration_text
 
 _TEXT_LENGTH = 80
 
@@ -52,10 +53,4 @@ def applying(**conditions: Any) -> list[str]:
 def _shown(name: str, value: Any) -> Any:
     if isinstance(value, str) and len(value) > _TEXT_LENGTH:
         return f"{value[: _TEXT_LENGTH - 1]}…"
-    return _time(value) if name.endswith("_us") and pd.notna(value) else value
-
-
-def _time(microseconds: float) -> str:
-    units = (("s", 1e6), ("ms", 1e3))
-    unit, length = next((each for each in units if microseconds >= 0.9995 * each[1]), ("µs", 1))
-    return f"{float(f'{microseconds / length:.3g}'):,g} {unit}"
+    return duration_text(value) if name.endswith("_us") and pd.notna(value) else value

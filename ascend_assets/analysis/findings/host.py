@@ -35,7 +35,7 @@ def tiny_kernels(facts: Facts, ledger: Ledger) -> list[Finding]:
     lead = own[op_types == commonest.index[0]].idxmax()
     values = tiny.loc[rank].to_dict() | {
         "rank": rank,
-        "below_us": limits["below_us"],
+        "below": limits["below_us"],
         "saved": limits["saved"],
         "types": ", ".join(f"{name} ({calls:,.0f})" for name, calls in commonest.items()),
     }
@@ -58,7 +58,7 @@ def idle_gaps(facts: Facts, ledger: Ledger) -> list[Finding]:
     values |= {
         "rank": rank,
         "free_share": own["free_us"] / own["step_us"],
-        "launch_us": limits["launch_us"],
+        "launch": limits["launch_us"],
         "from_us": thresholds("analysis")["long_gap_us"],
         "others_us": ranks["free_us"].drop(hit).median(),
     }

@@ -15,10 +15,10 @@ from ascend_assets.analysis.findings import (
 )
 from ascend_assets.analysis.findings.facts import Facts, Ledger, gather
 from ascend_assets.analysis.findings.finding import Finding, applying
-from ascend_assets.analysis.ranges import ranges_of, ranges_text
 from ascend_assets.data import Language, thresholds
 from ascend_assets.model.digest import Digest
 from ascend_assets.model.options import Options
+from ascend_assets.model.ranges import ranges_of, ranges_text
 
 # A rule that names a cause comes before one that only sees its symptom.
 RULES = (

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from itertools import groupby, pairwise
 
-_RANGES_NAMED = 12
+RANGES_NAMED = 12
 
 
 def ranges_of(numbers: Iterable[int]) -> list[range]:
@@ -22,4 +22,4 @@ def holes(present: Iterable[int], expected: range) -> list[range]:
 def ranges_text(ranges: Sequence[range]) -> str:
     """Such as `0-3, 7`."""
     texts = [f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in ranges]
-    return ", ".join(texts[:_RANGES_NAMED]) + ", …" * (len(texts) > _RANGES_NAMED)
+    return ", ".join(texts[:RANGES_NAMED]) + ", …" * (len(texts) > RANGES_NAMED)

@@ -1,0 +1,24 @@
+"""Figures and times in three significant digits, the same in a finding's words and on a page."""
+
+import math
+
+_TIME_UNITS = (("h", 3.6e9), ("s", 1e6), ("ms", 1e3), ("µs", 1.0))
+
+
+def figure_text(value: float) -> str:
+    """Three significant digits, and every digit before the point: 0.0123, 12.3, 12,345."""
+    if value == 0 or math.isinf(value):
+        return f"{value:z.0f}"
+    magnitude = math.floor(math.log10(abs(_rounded(value))))
+    return f"{value:z,.{min(max(2 - magnitude, 0), 6)}f}"
+
+
+def duration_text(microseconds: float) -> str:
+    """A time in the unit that suits it: 12.3 µs, 99.6 ms, 1.20 s."""
+    rounded = abs(_rounded(microseconds))
+    unit, length = next((pair for pair in _TIME_UNITS if rounded >= pair[1]), _TIME_UNITS[-1])
+    return f"{figure_text(microseconds / length)} {unit}"
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.3g}")

@@ -17,6 +17,7 @@ from ascend_assets.defs.instance import EXECUTING, fail_orphans
 from ascend_assets.defs.resources import RootsResource, StoreResource
 from ascend_assets.defs.run_assets import FAMILIES
 from ascend_assets.model.settings import Settings
+from ascend_assets.store.locks import locked
 from ascend_assets.workflows.backlog import claimed
 from ascend_assets.workflows.home import Home
 from ascend_assets.workflows.kernel_standing import all_standings
@@ -66,15 +67,22 @@ def nightly_timing(settings: Settings) -> dict[str, Any]:
     }
 
 
-def sync_partitions(instance: dg.DagsterInstance, job: str, keys: Sequence[str]) -> None:
-    """Make the job's partitions exactly `keys`, which are newest first."""
-    name = str(FAMILIES[job].partitions.name)
-    known = set(instance.get_dynamic_partitions(name))
-    if missing := [key for key in reversed(keys) if key not in known]:
-        # In one go: a request from the sensor would add each key with a query of its own.
-        instance.add_dynamic_partitions(name, missing)
-    for key in known.difference(keys):
-        instance.delete_dynamic_partition(name, key)
+def sync_partitions(
+    home: Home, instance: dg.DagsterInstance, grace_seconds: float = 0
+) -> list[Task]:
+    """Make Dagster's partitions those that are registered, and give the task of each."""
+    with locked(home.store.lock_file("partitions")):
+        tasks = [run_task(standing) for standing in all_standings(home, grace_seconds)]
+        for job, family in FAMILIES.items():
+            name = str(family.partitions.name)
+            oldest_first = [str(task.key) for task in reversed(tasks) if task.job == job]
+            known = set(instance.get_dynamic_partitions(name))
+            if missing := [key for key in oldest_first if key not in known]:
+                # In one go: a request from the sensor would add each key with a query of its own.
+                instance.add_dynamic_partitions(name, missing)
+            for key in known.difference(oldest_first):
+                instance.delete_dynamic_partition(name, key)
+    return tasks
 
 
 def nightly_schedule(settings: Settings, job: AssetJob) -> dg.ScheduleDefinition:
@@ -106,11 +114,10 @@ def _wanted(home: Home, roots: RootsResource, instance: dg.DagsterInstance) -> l
     # Asked before the store is, so that a run which ends in between is not requested again.
     in_hand = instance.get_runs(dg.RunsFilter(statuses=IN_HAND))
     taken = {run.tags.get(_PARTITION_TAG) for run in in_hand} | claimed(home)
-    tasks = [run_task(standing) for standing in all_standings(home, roots.patience.grace_seconds)]
+    tasks = sync_partitions(home, instance, roots.patience.grace_seconds)
     wanted = []
     for job, family in FAMILIES.items():
         own = [task for task in tasks if task.job == job]
-        sync_partitions(instance, job, [str(task.key) for task in own])
         # A new instance on an old store, as after a move to PostgreSQL, has seen none of its runs.
         seen = instance.get_materialized_partitions(dg.AssetKey(family.outputs[-1].name))
         wanted += [t for t in own if t.due or (t.state not in NEEDS_WORK and t.key not in seen)]

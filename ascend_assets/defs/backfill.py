@@ -1,5 +1,7 @@
 """Executing tasks through Dagster with no daemon. The runs appear in the UI like any other."""
 
+import gc
+import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
@@ -12,19 +14,16 @@ import loky
 
 from ascend_assets.defs.automation import sync_partitions
 from ascend_assets.defs.instance import (
-    PROCESS_TAG,
     explaining_storage_errors,
     fail_orphans,
     open_instance,
-    this_process,
+    process_tag,
 )
 from ascend_assets.defs.project import QUIET_CONSOLE, build_definitions
 from ascend_assets.model.message import Message
 from ascend_assets.workflows.dask_cluster import dask_executor
 from ascend_assets.workflows.home import Home, open_home
-from ascend_assets.workflows.kernel_standing import kernel_standings
-from ascend_assets.workflows.standing import standings
-from ascend_assets.workflows.tasks import KERNEL_JOB, RUN_JOB, Task
+from ascend_assets.workflows.tasks import RUN_JOB, Task
 
 Outcome = tuple[Task, Message | None]
 """A task, and why it failed."""
@@ -41,8 +40,7 @@ def execute(home: Home, tasks: Sequence[Task], *, in_order: bool = False) -> Ite
             pass  # Better to fail once, than after a wait for each run.
     with closing(_Runner(home)) as runner, explaining_storage_errors():
         fail_orphans(runner.instance)
-        for job, own in ((RUN_JOB, standings(home)), (KERNEL_JOB, kernel_standings(home))):
-            sync_partitions(runner.instance, job, [standing.key for standing in own])
+        sync_partitions(home, runner.instance)
         processes = min(home.concurrent_runs, len(tasks) // _TASKS_PER_PROCESS)
         if in_order or processes < 2:
             yield from ((task, runner.execute(task)) for task in tasks)
@@ -59,13 +57,14 @@ class _Runner:
         self.definitions = build_definitions(home)
 
     def execute(self, task: Task) -> Message | None:
-        job = self.definitions.resolve_job_def(task.job)
+        job, run_id = self.definitions.resolve_job_def(task.job), str(uuid.uuid4())
         with explaining_storage_errors():
             result = job.execute_in_process(
                 QUIET_CONSOLE,
                 instance=self.instance,
                 partition_key=task.key,
-                tags={PROCESS_TAG: this_process()},
+                run_id=run_id,
+                tags=process_tag(run_id),
                 raise_on_error=False,
             )
         return None if result.success else Message("operation.verbatim", {"text": _cause(result)})
@@ -110,7 +109,9 @@ def _new_process() -> loky.ProcessPoolExecutor:
 
 @cache
 def _runner(home: Path) -> _Runner:
-    return _Runner(open_home(home))
+    runner = _Runner(open_home(home))
+    gc.freeze()  # What is loaded by now stays, so the collector need not search it at every run.
+    return runner
 
 
 def _execute_in_worker(home: Path, task: Task) -> Message | None:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -15,6 +15,7 @@ from ascend_assets.data import Language, text
 from ascend_assets.defs.metadata import stored_metadata, table_metadata
 from ascend_assets.defs.resources import ExecutorResource, StoreResource
 from ascend_assets.model.errors import AscendAssetsError
+from ascend_assets.model.table import Table
 from ascend_assets.workflows.verifying import file_hash, stored_faults
 
 STORED_CHECK = "stored_file_is_valid"
@@ -55,9 +56,24 @@ class Family:
             warnings.filterwarnings("ignore", ".*partitions_def on an AssetCheckSpec")
             return [_asset(self, output, lang) for output in self.outputs]
 
-    def upstream(self, output: Output | Documents) -> list[str]:
+    def parents(self, output: Output | Documents) -> list[Output | Documents]:
         wanted = {self.readers.get(name, name) for name in output.inputs} - {output.name}
-        return [other.name for other in self.outputs if other.name in wanted]
+        return [other for other in self.outputs if other.name in wanted]
+
+    def ancestors(self, output: Output | Documents) -> set[str]:
+        parents = self.parents(output)
+        return {parent.name for parent in parents}.union(*map(self.ancestors, parents))
+
+    def shown_table(self, output: Output | Documents) -> Table:
+        """With only the column lineage that follows the graph of the assets."""
+        ancestors = self.ancestors(output)
+        columns = (
+            replace(
+                column, sources=tuple(s for s in column.sources if s.split(".")[0] in ancestors)
+            )
+            for column in output.table.columns
+        )
+        return replace(output.table, columns=tuple(columns))
 
     def code_version(self, output: Output | Documents) -> str:
         reads = output.name in self.readers.values()
@@ -65,6 +81,7 @@ class Family:
 
 
 def _asset(family: Family, output: Output | Documents, lang: Language) -> dg.AssetsDefinition:
+    table = family.shown_table(output)
     checks = [check for check in family.checks if check.output == output.name]
 
     def spec(name: str, blocking: bool = False) -> dg.AssetCheckSpec:
@@ -79,11 +96,11 @@ def _asset(family: Family, output: Output | Documents, lang: Language) -> dg.Ass
     @dg.asset(
         name=output.name,
         description=output.table.describe(lang),
-        deps=family.upstream(output),
+        deps=[parent.name for parent in family.parents(output)],
         partitions_def=family.partitions,
         group_name=family.job,
         code_version=family.code_version(output),
-        metadata=table_metadata(output.table, lang),
+        metadata=table_metadata(table, lang),
         kinds={"html", "excel"} if isinstance(output, Documents) else {"parquet", "csv"},
         check_specs=[spec(STORED_CHECK, blocking=True), *(spec(check.name) for check in checks)],
     )
@@ -95,7 +112,7 @@ def _asset(family: Family, output: Output | Documents, lang: Language) -> dg.Ass
             frame = maker.make(output)
         except AscendAssetsError as error:
             raise dg.Failure(error.message.render(lang)) from None
-        metadata = stored_metadata(store.open(), maker.folder, output.table, frame, family.page)
+        metadata = stored_metadata(store.open(), maker.folder, table, frame, family.page)
         yield dg.MaterializeResult(
             metadata={**metadata, **maker.facts(output)},
             data_version=dg.DataVersion(str(file_hash(maker.folder / f"{output.name}.csv"))[:16]),

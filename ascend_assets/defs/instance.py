@@ -68,36 +68,32 @@ def explaining_storage_errors() -> Iterator[None]:
         raise WriteError("operation.storage", cause=cause) from None
 
 
-def this_process() -> str:
-    return _identity(os.getpid())
+def process_tag(run_id: str) -> dict[str, str]:
+    """It names the run too, as the UI copies tags to a re-execution."""
+    return {PROCESS_TAG: f"{socket.gethostname()} {_identity(os.getpid())} {run_id}"}
 
 
-def fail_orphans(instance: dg.DagsterInstance, *, untagged_too: bool = False) -> None:
+def fail_orphans(instance: dg.DagsterInstance, *, unknown_too: bool = False) -> None:
     """Fail the runs whose process has died, which frees their place in the queue.
 
-    A run has no tag until it is under way, so `untagged_too` is only for when no daemon is running.
+    The process is unknown while a run is starting, and after a container has got a new host name.
+    So `unknown_too` is only for when no daemon is running.
     """
     for run in instance.get_runs(dg.RunsFilter(statuses=EXECUTING)):
-        process = run.tags.get(PROCESS_TAG)
-        if _has_died(process) if process else untagged_too:
+        words = run.tags.get(PROCESS_TAG, "").split()
+        is_known = len(words) == 4 and (words[0], words[3]) == (socket.gethostname(), run.run_id)
+        if _identity(int(words[1])) != " ".join(words[1:3]) if is_known else unknown_too:
             instance.report_run_failed(run, text("operation.orphan"))
 
 
-def _identity(pid: int) -> str:
+def _identity(pid: int) -> str | None:
     """With its start, counted from boot: an id is used again, and the clock may be set."""
-    started = psutil.Process(pid).create_time() - psutil.boot_time()
-    return f"{socket.gethostname()} {pid} {started:.1f}"
-
-
-def _has_died(process: str) -> bool:
-    host, pid, _ = process.rsplit(" ", 2)
-    if host != socket.gethostname():
-        return False
     try:
-        is_zombie = psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE
-        return is_zombie or _identity(int(pid)) != process
+        process = psutil.Process(pid)
+        started = process.create_time() - psutil.boot_time()
+        return None if process.status() == psutil.STATUS_ZOMBIE else f"{pid} {started:.2f}"
     except psutil.NoSuchProcess:
-        return True
+        return None
 
 
 def _instance_yaml(home: Home) -> bytes:

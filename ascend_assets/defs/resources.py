@@ -9,7 +9,7 @@ import dagster as dg
 from pydantic import Field, PrivateAttr
 
 from ascend_assets.data import thresholds
-from ascend_assets.defs.instance import PROCESS_TAG, this_process
+from ascend_assets.defs.instance import process_tag
 from ascend_assets.workflows.dask_cluster import dask_executor
 from ascend_assets.workflows.home import Home, open_home
 from ascend_assets.workflows.stored_digests import Engine
@@ -29,9 +29,8 @@ class StoreResource(dg.ConfigurableResource[Any]):
 
     def setup_for_execution(self, context: dg.InitResourceContext) -> None:
         self._opened, self._held, self._exits = open_home(self.home), {}, ExitStack()
-        run, instance = context.run, context.instance
-        if run and instance and run.tags.get(PROCESS_TAG) != this_process():
-            instance.add_run_tags(run.run_id, {PROCESS_TAG: this_process()})
+        if context.run and context.instance:
+            context.instance.add_run_tags(context.run.run_id, process_tag(context.run.run_id))
 
     def teardown_after_execution(self, context: dg.InitResourceContext) -> None:
         self._held.clear()

@@ -40,10 +40,10 @@ def dagster_processes(home: Home) -> Iterator[ProcessGroup]:
         "DAGSTER_SCHEDULE_GRPC_TIMEOUT_SECONDS": _TICK_TIMEOUT_SECONDS,
     }
     with open_instance(home) as instance:
-        fail_orphans(instance, untagged_too=True)
+        fail_orphans(instance, unknown_too=True)
         with process_group(home.path / "logs", environment) as group:
             yield group
-        fail_orphans(instance, untagged_too=True)
+        fail_orphans(instance, unknown_too=True)
 
 
 def start_dagster(group: ProcessGroup, address: str, port: int, wait_until: WaitUntil) -> None:

@@ -115,7 +115,7 @@ class Enrolment:
             elif earlier := sorted(vacated.intersection(map(released.get, names))):
                 vacated.remove(earlier[0])
                 self._register(replace(run, job=job_name, name=earlier[0]))
-            elif self._can_begin(run, stalled):
+            elif self._can_begin(run, stalled) or not released.keys().isdisjoint(names):
                 self._register(replace(run, job=job_name, name=prefix + run.name))
         for key in vacated:
             self.registry.drop_run(key)

@@ -1,5 +1,6 @@
 """What the sensor and the nightly schedule request. `test_up.py` has them in a real daemon."""
 
+import os
 import subprocess
 import sys
 import time
@@ -9,11 +10,12 @@ import dagster as dg
 import pytest
 
 from ascend_assets.data import thresholds
-from ascend_assets.defs.instance import PROCESS_TAG, this_process
+from ascend_assets.defs.instance import PROCESS_TAG, open_instance, process_tag
 from ascend_assets.defs.project import build_definitions
 from ascend_assets.defs.resources import resources_of
 from ascend_assets.store.marker import Marker, write_marker
 from ascend_assets.workflows.backlog import claim, turn_to_backfill
+from ascend_assets.workflows.home import open_home
 from ascend_assets.workflows.making import code_versions, noted_options
 from ascend_assets.workflows.serving import Serving, note_serving
 from ascend_assets.workflows.standing import standings
@@ -63,8 +65,9 @@ class Automation:
 @pytest.fixture
 def automation(tmp_path, root):
     settings = 'settle_seconds = 0\nnightly_time = "02:30"\ntime_zone = "Asia/Shanghai"'
-    with dg.DagsterInstance.ephemeral() as instance:
-        yield Automation(configured(tmp_path, f'roots = ["root"]\n{settings}'), instance)
+    home = configured(tmp_path, f'roots = ["root"]\n{settings}')
+    with open_instance(home) as instance:
+        yield Automation(home, instance)
 
 
 def test_both_run_by_default_and_the_night_has_its_time_zone(automation):
@@ -114,20 +117,18 @@ def test_a_cancelled_run_is_left_alone(automation, root):
 
 
 def test_only_a_run_whose_process_has_died_is_failed_and_requested_again(automation, root):
-    for night in range(2):
+    for night in range(3):
         write_night(root / "llm", night, ranks=1)
-    host, _, start = this_process().split()
     with subprocess.Popen([sys.executable, "-c", ""]) as ended:
         pass
-    for request, process in zip(
-        automation.requests(), (this_process(), f"{host} {ended.pid} {start}"), strict=True
-    ):
-        automation.launch(request, Status.STARTED, **{PROCESS_TAG: process})
+    alive, inherited, dead = (automation.launch(r, Status.STARTED) for r in automation.requests())
+    instance = automation.instance
+    instance.add_run_tags(alive.run_id, process_tag(alive.run_id))
+    gone = process_tag(dead.run_id)[PROCESS_TAG].replace(f" {os.getpid()} ", f" {ended.pid} ")
+    for run in (inherited, dead):
+        instance.add_run_tags(run.run_id, {PROCESS_TAG: gone})
     assert automation.tick() == [FIRST]
-    assert [run.status for run in automation.instance.get_runs()] == [
-        Status.FAILURE,
-        Status.STARTED,
-    ]
+    assert instance.get_run_ids(dg.RunsFilter(statuses=[Status.FAILURE])) == [dead.run_id]
 
 
 def test_what_a_running_backfill_has_claimed_is_left_to_it(automation, root):
@@ -144,5 +145,5 @@ def test_a_new_instance_learns_of_the_runs_in_an_old_store(automation, root):
     write_night(root / "llm", ranks=1)
     automation.tick()
     automation.finish(FIRST)
-    with dg.DagsterInstance.ephemeral() as other:
+    with open_instance(open_home(root.parent / "other")) as other:
         assert (automation.tick(), Automation(automation.home, other).tick()) == ([], [FIRST])

@@ -75,8 +75,8 @@ def planted_calls(truth):
 
 
 def assert_tables_equal_analyze(home, key, path):
-    """The listing of the documents aside: a stored report has links, and its key as its title."""
-    expected = analyze(path).runs[0].files()
+    """The listing of the documents aside: a stored report has links to other pages."""
+    expected = next(each for each in analyze(path).runs if each.run.name == key).files()
     tables = [name for name in expected if name.endswith(".csv") and RUN_DOCUMENTS.name not in name]
     assert len(tables) > len(RUN_OUTPUTS)
     for name in tables:

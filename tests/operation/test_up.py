@@ -74,7 +74,7 @@ def test_a_capture_that_is_copied_in_becomes_checked_assets_with_no_click(tmp_pa
         wait_for(lambda: list(states(home).values()) == ["done"] * 2, pause=2)
         wait_for(lambda: set(server.statuses()) == {"SUCCESS"}, pause=1)
         (good,) = states(home).keys() - {KEY}
-        assert_tables_equal_analyze(home, good, root / "good")
+        assert_tables_equal_analyze(home, good, root)
         for name in FOUR:
             assert all(
                 good in each["succeededPartitions"] for each in verdicts(server, name).values()

@@ -55,7 +55,7 @@ def main() -> None:
         def tick() -> float:
             began = time.perf_counter()
             with dg.build_sensor_context(
-                instance,
+                instance_ref=instance.get_ref(),
                 sensor_name=sensor.name,
                 repository_def=repository,
                 resources=resources_of(home),

@@ -30,7 +30,7 @@ class Automation:
         self.home, self.instance = home, instance
         self.definitions = build_definitions(home)
         self.keywords = {
-            "instance": instance,
+            "instance_ref": instance.get_ref(),
             "resources": resources_of(home),
             "repository_def": self.definitions.get_repository_def(),
         }

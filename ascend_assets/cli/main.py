@@ -51,14 +51,14 @@ def build_app() -> typer.Typer:
     return app
 
 
-def _spare_the_collector() -> None:
+def spare_the_collector() -> None:
     """Libraries and tables are many objects that live to the end: searching them finds nothing."""
     gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
     atexit.register(gc.freeze)
 
 
 def main() -> None:
-    _spare_the_collector()
+    spare_the_collector()
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # An ASCII locale is no reason to crash.
     build_app()(prog_name="ascend-assets")

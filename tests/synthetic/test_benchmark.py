@@ -1,7 +1,7 @@
 """The speed benchmark still runs. Its figures mean nothing at this size."""
 
 from ascend_assets.synthetic.run import RunSpec
-from benchmarks import analyze, inputs
+from benchmarks import analyze, inputs, stages
 
 
 def test_the_benchmark_prints_its_table(tmp_path, capsys):
@@ -13,6 +13,15 @@ def test_the_benchmark_prints_its_table(tmp_path, capsys):
     assert [row[1] for row in rows] == ["**analyze**", analyze.PLAIN_SCRIPT, analyze.BARE_PARSE]
     assert rows[0][0].startswith("5,000 rows")
     assert all(float(row[2]) > 0 and float(row[4]) > 0 for row in rows)
+
+
+def test_the_profile_shares_out_the_time(tmp_path, capsys):
+    stages.main([str(inputs.generated("run", RunSpec(), tmp_path).folder)])
+    lines = capsys.readouterr().out.splitlines()[2:]
+    shares = [int(line.split("|")[2].strip(" %")) for line in lines]
+    assert lines[0].startswith("| Imports")
+    assert shares[0] > 0
+    assert 97 <= sum(shares) <= 103
 
 
 def test_inputs_have_the_stated_sizes(tmp_path):

@@ -70,9 +70,9 @@ def analyze_kernel(
         raise InputError("error.no_such_path", path=str(path))
     source_text = source_folder(source)
     found = find_evidence(path)
+    if found.notes and not found.evidence:
+        raise InputError(found.notes[0].message.key, **found.notes[0].message.values)
     if not found.evidence:
-        for unseen in found.notes[:1]:
-            raise InputError(unseen.message.key, **unseen.message.values)
         raise InputError("kernel.error.no_evidence", path=str(path))
     readings = []
     for evidence in found.evidence:

@@ -57,8 +57,8 @@ def run_npu_check(
     if program is None:
         raise InputError("kernel.error.no_checker")
     help_text = _help_text(program)
-    for tool in set(tools) - {*TOOLS, *re.findall(r"\b[a-z]+check\b", help_text)}:
-        raise UsageError("kernel.error.unknown_tool", tool=tool)
+    if unknown := set(tools) - {*TOOLS, *re.findall(r"\b[a-z]+check\b", help_text)}:
+        raise UsageError("kernel.error.unknown_tool", tool=min(unknown))
 
     chosen = tuple(dict.fromkeys(tools)) or (_DEFAULT_TOOL,)
     flags = (word for tool in chosen for word in ("--tool", tool))

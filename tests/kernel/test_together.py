@@ -70,6 +70,8 @@ def test_the_pages_link_to_each_other_whichever_arrives_first(cli, tmp_path, ord
     assert kernel_page in links(run_page)
     assert f'id="{links(kernel_page)[run_page]}"' in run_page.read_text(encoding="utf-8")
     assert links(kernel_page)[run_page] == "op-RmsNorm"
+    (job_page,) = links(kernel_page).keys() - {run_page}
+    assert kernel_page in links(job_page)
     assert cli("backfill", root, "--home", home).stdout.startswith("0 made, 2 up to date")
 
 

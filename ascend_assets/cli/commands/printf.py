@@ -38,7 +38,10 @@ def command(
     thread: Annotated[
         list[str] | None, typer.Option(metavar="X,Y,Z", help="Only this SIMT thread.")
     ] = None,
-    kind: Annotated[list[Kind] | None, typer.Option(help="Only this kind of record.")] = None,
+    kind: Annotated[
+        list[Kind] | None,
+        typer.Option("--kind", metavar="K", help="Only printf, assert, tensor or timestamp."),
+    ] = None,
     label: Annotated[
         bool, typer.Option("--label", help="Start each line with its core, block and thread.")
     ] = False,

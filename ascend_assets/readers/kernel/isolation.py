@@ -16,5 +16,5 @@ def sparing_the_rest(file: str, notes: list[Note]) -> Iterator[None]:
     except InputError as error:
         notes.append(Note("error", error.message))
     except OSError as error:
-        values = {"file": file, "cause": error.strerror or str(error)}
-        notes.append(Note("error", Message("error.cannot_read", dict(values))))
+        cause = error.strerror or str(error)
+        notes.append(Note("error", Message("error.cannot_read", {"file": file, "cause": cause})))

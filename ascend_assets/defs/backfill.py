@@ -1,12 +1,13 @@
 """Executing tasks through Dagster with no daemon. The runs appear in the UI like any other."""
 
 import gc
+import signal
 import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import dagster as dg
@@ -67,10 +68,17 @@ class _Runner:
                 tags=process_tag(run_id),
                 raise_on_error=False,
             )
+        if any(map(_is_interruption, result.all_events)):
+            raise KeyboardInterrupt  # Dagster has taken Ctrl-C for a failure of this one run.
         return None if result.success else Message("operation.verbatim", {"text": _cause(result)})
 
     def close(self) -> None:
         self.instance.dispose()
+
+
+def _is_interruption(event: dg.DagsterEvent) -> bool:
+    reason = getattr(event.event_specific_data, "failure_reason", None)
+    return reason is not None and reason.name == "UNEXPECTED_TERMINATION"
 
 
 def _cause(result: dg.ExecuteInProcessResult) -> str:
@@ -104,7 +112,9 @@ def _in_processes(home: Path, tasks: Sequence[Task], processes: int) -> Iterator
 
 
 def _new_process() -> loky.ProcessPoolExecutor:
-    return loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS)
+    """Ctrl-C is for the parent, which then ends its processes."""
+    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
+    return loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=ignore_ctrl_c)
 
 
 @cache

@@ -56,8 +56,12 @@ def save_accepted_runs(store: Store, keys: set[str]) -> None:
 
 
 def read_outbox(store: Store) -> Outbox:
-    stored = _read(store.path / "outbox.json", {})
-    return Outbox(**stored | {"unsent": [Letter(**each) for each in stored.get("unsent", ())]})
+    file = store.path / "outbox.json"
+    stored = _read(file, {})
+    try:
+        return Outbox(**stored | {"unsent": [Letter(**each) for each in stored.get("unsent", ())]})
+    except TypeError:
+        raise InputError("history.not_ours", file=str(file)) from None
 
 
 def save_outbox(store: Store, outbox: Outbox) -> None:

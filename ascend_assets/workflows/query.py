@@ -3,6 +3,7 @@
 DuckDB gets the tables as Arrow datasets, and no access to files, extensions or the network.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from os import PathLike
@@ -30,6 +31,8 @@ _SEALED: dict[str, Any] = {
     "python_enable_replacements": False,
     "temp_directory": "",
 }
+# A SELECT that holds a PIVOT has the type MULTI, which some other statements have too.
+_SELECT_START = re.compile(r"\s*(PIVOT|SELECT|FROM|WITH)\b", re.IGNORECASE)
 _MISTAKES = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
 
 
@@ -102,7 +105,7 @@ def _named(name: str) -> tuple[_Area, Table]:
 
 
 def _check_reads_only(statements: Sequence[duckdb.Statement]) -> None:
-    # DuckDB expands a PIVOT into statements of its own, which have no text, and a SELECT.
-    written = [each for each in statements[:-1] if each.query] + list(statements[-1:])
-    if len(written) != 1 or written[0].type != duckdb.StatementType.SELECT:
+    kinds, types = [statement.type for statement in statements], duckdb.StatementType
+    is_pivot = kinds == [types.MULTI] and _SELECT_START.match(statements[0].query)
+    if kinds != [types.SELECT] and not is_pivot:
         raise UsageError("query.only_select")

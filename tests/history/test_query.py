@@ -50,6 +50,7 @@ def test_an_empty_store_has_every_table_and_each_column_is_explained(tmp_path):
     [
         "DELETE FROM runs",
         "DROP VIEW runs",
+        "CREATE TABLE copied AS PIVOT runs ON job USING count(*)",
         "CREATE TABLE copied AS FROM runs",
         "COPY runs TO '{folder}/out.csv'",
         "EXPLAIN ANALYZE COPY runs TO '{folder}/out.csv'",

@@ -139,6 +139,13 @@ def test_runs_of_another_set_up_have_a_baseline_of_their_own(setting):
     assert statuses(judged(tables)) == "BBBBB.BB."
 
 
+def test_a_chip_that_some_runs_did_not_record_starts_no_new_baseline():
+    job = job_with(*[1] * 5, 1.2, 1.2)
+    tables = tables_of([job])
+    set_overview(tables, job, (0, 6), chip=None)
+    assert statuses(judged(tables)) == "BBBBBSC"
+
+
 def test_a_slowdown_is_superseded_when_the_job_moves_to_another_set_up():
     job = job_with(*[1] * 5, *[1.2] * 7)
     tables = tables_of([job])

@@ -168,8 +168,9 @@ def _warnings(
     base: Side, new: Side, changes: tuple[SettingChange, ...], kernels: pd.DataFrame, *, timed: bool
 ) -> Iterator[Message]:
     for change in changes:
-        if change.kind in COMPARABLE_IN:
-            values = {"base": change.base or "?", "new": change.new or "?"}
+        # A setting that one run did not record may well be the same. A filter is always known.
+        if change.kind == "filter" or (change.kind in COMPARABLE_IN and change.base and change.new):
+            values = {"base": change.base or "–", "new": change.new or "–"}
             yield Message(f"diff.unlike.{change.kind}", dict(values))
     ranks = {"base": int(base.overview["ranks_read"]), "new": int(new.overview["ranks_read"])}
     if ranks["base"] != ranks["new"]:

@@ -41,7 +41,13 @@ def run_table(
 def _setups(runs: pd.DataFrame) -> "pd.Series[Any]":
     """Numbered within each job, oldest first. A run without kernels has none."""
     usable = runs[runs["basis"].notna()]
-    usable = usable.assign(world_size=usable["world_size"].fillna(usable["ranks"]))
+    # Some exports do not record these, which is no reason to start a new history.
+    usual = usable.groupby("job")[["chip", "parallelism"]].ffill().groupby(usable["job"]).bfill()
+    usable = usable.assign(
+        chip=usual["chip"],
+        parallelism=usual["parallelism"],
+        world_size=usable["world_size"].fillna(usable["ranks"]),
+    )
     keys = ["job", "basis", *COMPARABLE_IN]
     number = usable.groupby(keys, dropna=False, sort=False).ngroup()
     return number - number.groupby(usable["job"]).transform("min")

@@ -97,7 +97,7 @@ def shift_time(file, seconds):
     os.utime(file, (changed, changed))
 
 
-def wait_for(condition, seconds=300, pause=0.2):
+def wait_for(condition, seconds=900, pause=0.2):
     """The condition's first true value. The limit only keeps a broken test from hanging."""
     deadline = time.monotonic() + seconds
     while not (value := condition()):

@@ -1,6 +1,6 @@
 """How often the regression rule finds a planted slowdown, and how often it alarms at noise.
 
-python -m benchmarks.history_rule [--histories 1000]
+python -m benchmarks.history_rule [--histories 200]
 """
 
 import argparse
@@ -57,7 +57,7 @@ def false_alarms(histories: int, nights: int = 30, **noise: float) -> tuple[floa
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--histories", type=int, default=1000)
+    parser.add_argument("--histories", type=int, default=200)
     count = parser.parse_args().histories
     rows = []
     for noise, waiting_noise in ((0.01, 0.01), (0.01, 0.15), (0.02, 0.02)):

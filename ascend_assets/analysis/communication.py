@@ -1,7 +1,6 @@
 """The `communication` and `communication_groups` tables."""
 
 import re
-from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -9,6 +8,7 @@ import pandas as pd
 from ascend_assets.analysis.communication_calls import POINT_TO_POINT, collective_calls
 from ascend_assets.analysis.kinds import largest_first
 from ascend_assets.analysis.steps import whole_steps
+from ascend_assets.model.capture import CaptureInfo
 from ascend_assets.model.digest import Digest
 from ascend_assets.model.ranges import ranges_of, ranges_text
 from ascend_assets.model.tables.findings import SPLIT_SOURCES
@@ -43,8 +43,8 @@ def group_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     ranks = [members[key] for key in rows.index]
     position = digest.ranks["position"].to_dict()
     roles = [
-        _role(op_type, each, digest.captures[position[each[0]]][0].info.groups)
-        for (op_type, _), each in zip(rows.index, ranks, strict=True)
+        _role(op_type, group, each, digest.captures[position[each[0]]][0].info)
+        for (op_type, group), each in zip(rows.index, ranks, strict=True)
     ]
     rows = rows.assign(
         ranks=[ranges_text(ranges_of(each)) for each in ranks],
@@ -88,11 +88,13 @@ def _totals(calls: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
     )
 
 
-def _role(op_type: str, ranks: list[int], groups: Mapping[str, tuple[int, ...]]) -> str | None:
-    """The roles of the recorded groups that have exactly these members, such as `dp/dp_cp`."""
+def _role(op_type: str, group: str, ranks: list[int], info: CaptureInfo) -> str | None:
+    """The role recorded for this id, else those of the groups with these members: `dp/dp_cp`."""
+    if group in info.group_roles:
+        return info.group_roles[group]
     roles = [
         role
-        for role, members in groups.items()
+        for role, members in info.groups.items()
         if len(members) == len(ranks) > 1 and sorted(members) == ranks
     ]
     if "pp" in roles and re.search(POINT_TO_POINT, op_type):

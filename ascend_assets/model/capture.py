@@ -41,6 +41,8 @@ class CaptureInfo:
     pipeline_stage: int | None = None
     groups: dict[str, tuple[int, ...]] = field(default_factory=dict)
     """The global ranks of each communication group that this rank is in, by its role (`dp`)."""
+    group_roles: dict[str, str] = field(default_factory=dict)
+    """The role of each of those groups, by the id that its collectives carry."""
     started_ns: int | None = None
     ended_ns: int | None = None
     first_step: int | None = None

@@ -45,6 +45,20 @@ def test_groups_have_their_role_bandwidth_and_last_rank(tmp_path):
     assert reduce["gb_per_s"] == pytest.approx(200, rel=0.05)
 
 
+def test_a_group_is_known_by_its_id_even_from_one_rank(tmp_path):
+    """The ids are those that a real capture gives these two names."""
+    ids = {"128": "3985310405473756128", "691": "5862276123280252691"}
+    calls = [collective(f"allReduce__{tag}_0_1", 100) for tag in ids]
+    transfers = {f"hcom_allReduce__{t}_0_1@{i}": vendor_call(0.1, 0.1, 0) for t, i in ids.items()}
+    write_rank(tmp_path, [[WORK, *calls]], transfers=transfers)
+    roles = {"group_name_19": "pp", "group_name_7": "dp_cp"}
+    listed = {name: {"group_name": role, "global_ranks": [0, 1]} for name, role in roles.items()}
+    metadata = tmp_path / "rank0_ascend_pt/profiler_metadata.json"
+    metadata.write_text(json.dumps({"parallel_group_info": listed}))
+    found = analysed(tmp_path)["communication_groups"].set_index("group")["role"]
+    assert found.to_dict() == {ids["128"]: "pp", ids["691"]: "dp_cp"}
+
+
 def test_matching_needs_no_common_clock_and_keeps_groups_apart(tmp_path):
     calls = [("1", 100), ("1", 400), ("2", 900), ("2", 700)]
     for rank, (group, us) in enumerate(calls):
@@ -109,7 +123,7 @@ def test_llm_totals_are_the_vendors_even_without_kernels(corpus):
     assert list(totals) == pytest.approx(list(result["steps"]["communication_us"]), abs=1)
     # The profiler timed no transfer in these calls; the link gives them all the same bandwidth.
     large = result["communication_groups"].query("bytes > 1e8")
-    assert len(large) == 6
+    assert sorted(large["role"]) == ["dp_cp"] * 4 + ["embd"] * 2
     assert large["gb_per_s"].between(16, 19).all()
 
 

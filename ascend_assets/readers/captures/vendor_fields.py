@@ -76,9 +76,11 @@ def _from_mindspore_info(info: Any) -> Facts:
 
 def from_profiler_metadata(metadata: Any) -> Facts:
     arguments = at(metadata, "distributed_args")
-    groups, stage = {}, None
-    for group in mapping(at(metadata, "parallel_group_info")).values():
+    groups, roles, stage = {}, {}, None
+    for name, group in mapping(at(metadata, "parallel_group_info")).items():
         role, members = text(at(group, "group_name")), _ranks(at(group, "global_ranks"))
+        if role:
+            roles[_group_id(name)] = role
         if role and members and role not in groups:
             groups[role] = members
             stage = whole(at(group, "group_rank")) if role == "pp" else stage
@@ -91,6 +93,7 @@ def from_profiler_metadata(metadata: Any) -> Facts:
         "parallelism": " ".join(f"{name}={size}" for name, size in sizes.items() if size) or None,
         "pipeline_stage": stage,
         "groups": groups or None,
+        "group_roles": roles or None,
         "environment": {text(k): text(v) for k, v in variables if text(k) and text(v)} or None,
     }
 
@@ -160,3 +163,12 @@ def _ranks(listed: Any) -> tuple[int, ...]:
 def _shared(ranks: tuple[int, ...]) -> tuple[int, ...]:
     """One object for equal groups: each of 1,024 ranks lists all 1,024."""
     return ranks
+
+
+@lru_cache(maxsize=1024)
+def _group_id(name: str) -> str:
+    """The id that communication.json gives a group: two 32-bit hashes of its name, side by side."""
+    high = low = 0
+    for character in name:
+        high, low = (high * 29 + ord(character)) % 2**32, (low * 131 + ord(character)) % 2**32
+    return str(high << 32 | low)

@@ -23,7 +23,16 @@ def fused(us):
     return kernel("MoeDistributeDispatchV2", us, blocks=4, aiv_scalar_ratio=0.99)
 
 
+def attention(us, seq, width, keys=None, **more):
+    query, key = (f"2,16,{length},{width}" for length in (seq, keys or seq))
+    cells = {"Input Shapes": f"{query};{key};{key}", "Output Shapes": f"2,16,{seq},8"}
+    return kernel("FlashAttentionScore", us, "MIX_AIC", 20, **cells, **more)
+
+
 FIRES = {
+    "attention's head": ([attention(900, 4096, 80)], {"unaligned_attention": 90}),
+    "attention's sequence": ([attention(900, 4000, 128)], {"unaligned_attention": 90}),
+    "attention's keys": ([attention(900, 4096, 64, keys=77)], {"unaligned_attention": 90}),
     "slow matmul on mixed cores": (
         [matmul(4096, 8192, 4096, 0.2, core="MIX_AIC")] * 2,
         {"slow_matmul": 2 * matmul_us(4096, 8192, 4096, 0.2) * (1 - 0.2 / 0.8)},
@@ -67,6 +76,9 @@ FIRES = {
     "fused waiting": ([fused(40), fused(2040)], {"fused_waiting": 1000}),
 }
 QUIET = {
+    "aligned attention": [attention(900, 4096, 128), attention(900, 4096, 64)],
+    "a decode step's keys": [attention(900, 1, 128, keys=777)],
+    "unaligned attention with a busy cube": [attention(900, 4000, 80, aic_mac_ratio=0.85)],
     "a matmul near the best": [matmul(4096, 8192, 4096, 0.6)],
     "another dtype": [matmul(4096, 8192, 4096, 0.2, dtype="FLOAT")],
     "tiny matmuls": [matmul(256, 256, 256, us=12)] * 50,
@@ -118,7 +130,7 @@ def test_waiting_for_a_heavy_stage_is_not_communication_too(tmp_path):
     heavy = [kernel("Layers", 6000), kernel("Loss", 4000), collective("allReduce__1_0_1", 1000)]
     result = analysed(tmp_path, light, heavy)
     assert savings(result) == {"stage_imbalance": 4000, "exposed_communication": 500}
-    assert "4 ms of the difference is in Loss" in only(result, "stage_imbalance")["evidence"]
+    assert "4.00 ms of the difference is in Loss" in only(result, "stage_imbalance")["evidence"]
 
 
 def test_waiting_for_a_heavy_stage_is_not_idle_time_too(tmp_path):
@@ -152,3 +164,39 @@ def test_one_idle_rank_is_not_averaged_away(tmp_path):
 def test_overlapping_kernels_cannot_claim_more_than_the_step(tmp_path):
     four_streams = [kernel("Unique", 1000, "AI_CPU"), -1000] * 4
     assert savings(analysed(tmp_path, four_streams)) == {"ai_cpu": 900}
+
+
+@pytest.mark.parametrize(
+    ("sizes", "advice"), [((4096, 80), "from 80 to 128"), ((4000, 128), "(4096 here)")]
+)
+def test_attention_is_told_what_to_pad_to(tmp_path, sizes, advice):
+    found = only(analysed(tmp_path, [attention(900, *sizes)]), "unaligned_attention")
+    assert advice in found["advice"]
+
+
+@pytest.mark.parametrize(("formats", "advised"), [("ND;ND", True), ("ND;FRACTAL_NZ", False)])
+def test_a_weight_is_not_told_to_become_what_it_is(tmp_path, formats, advised):
+    skinny = matmul(16, 8192, 16384, us=1000) | {"Input Formats": formats}
+    found = only(analysed(tmp_path, [BEST, STREAM, skinny]), "memory_bound")
+    assert ("FRACTAL_NZ" in found["advice"]) == advised
+
+
+def test_filtered_kernels_make_no_stage_imbalance(tmp_path):
+    light = [kernel("Layers", 6000), collective("allReduce__1_0_1", 4100)]
+    heavy = [kernel("Layers", 6000), kernel("WarmUp", 4000), collective("allReduce__1_0_1", 100)]
+    assert savings(analysed(tmp_path, light, heavy)) == {"stage_imbalance": 4000}
+    assert savings(analysed(tmp_path, exclude_kernels="WarmUp")) == {}
+
+
+def test_a_few_calls_do_not_speak_for_all_communication(tmp_path):
+    step = [BEST, collective("allReduce__1_0_1", 5000), collective("broadcast__1_1_1", 10)]
+    found = only(analysed(tmp_path, step, exclude_kernels="allReduce"), "exposed_communication")
+    assert "broadcast" not in found["evidence"]
+
+
+def test_gaps_that_the_profiler_did_not_see_are_not_quoted(corpus):
+    """The kernel table is trimmed: 231 ms of gaps, in a step that idles for 69.9 ms."""
+    found = only(analysed(corpus / "captures/train-2023-2rank-trimmed"), "idle_gaps")
+    assert "69.9 ms" in found["evidence"]
+    assert "Gaps" not in found["evidence"]
+    assert "benchmark" not in found["advice"]

@@ -51,6 +51,12 @@ def test_a_cut_step_is_used_when_there_is_no_other(tmp_path):
     assert "No step is whole" in found["assumption"]
 
 
+def test_idle_time_in_an_incomplete_capture_is_doubted(corpus):
+    found = only(analysed(corpus / "captures/vllm-moe-decode-transcribed"), "idle_gaps")
+    assert "missing kernels look like idle time" in found["advice"]
+    assert "benchmark" not in found["advice"]
+
+
 def test_op_statistic_alone(tmp_path):
     (tmp_path / "op_statistic.csv").write_text(
         "OP Type,Core Type,Count,Total Time(us),Min Time(us),Avg Time(us),Max Time(us),Ratio(%)\n"

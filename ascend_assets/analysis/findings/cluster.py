@@ -26,8 +26,10 @@ def stragglers(facts: Facts, ledger: Ledger) -> list[Finding]:
 
 
 def stage_imbalance(facts: Facts, ledger: Ledger) -> list[Finding]:
-    ranks = facts.ranks.drop(facts.stragglers["rank"]).dropna(subset="computing_us")
-    computing = ranks.groupby("stage")["computing_us"].mean()
+    # Step times know nothing of a name filter.
+    work = "kernel_us" if facts.digest.filter.by_name else "computing_us"
+    ranks = facts.ranks.drop(facts.stragglers["rank"]).dropna(subset=[work, "computing_us"])
+    computing = ranks.groupby("stage")[work].mean()
     # Ranks that never communicate do not wait for each other.
     if not facts.whole or len(computing) < 2 or not ranks["exposed_communication_us"].any():
         return []

@@ -34,7 +34,8 @@ def exposed_communication(facts: Facts, ledger: Ledger) -> list[Finding]:
     op_type, source = None, facts.step_source(rank)
     rows = facts.communication[facts.communication["rank"] == rank]
     rows = rows[rows["per_step_us"] > 0]
-    if rows.empty:
+    # Where most calls were filtered out or lost, the rest cannot say what the time is.
+    if rows["per_step_us"].sum() < limits["listed_share"] * own["exposed_communication_us"]:
         details.append("unsplit")
     else:
         top = rows.nlargest(1, "per_step_us").iloc[0]

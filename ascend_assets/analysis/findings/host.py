@@ -53,7 +53,10 @@ def idle_gaps(facts: Facts, ledger: Ledger) -> list[Finding]:
         return []
     ledger.claim_idle(idle)
     saved_us, rank, hit = affected(idle, facts)
-    own, longest = ranks.loc[rank].to_dict(), _longest_gap(facts, rank)
+    own = ranks.loc[rank].to_dict()
+    # Gaps beyond the profiler's own idle time are rows that the kernel table lacks.
+    rows_lost = own["long_gap_us"] > limits["gaps_over_idle"] * own["free_us"]
+    longest = {} if rows_lost else _longest_gap(facts, rank)
     values = own | longest
     values |= {
         "rank": rank,
@@ -64,9 +67,11 @@ def idle_gaps(facts: Facts, ledger: Ledger) -> list[Finding]:
     }
     capture, _ = facts.digest.captures[facts.digest.ranks["position"][rank]]
     stalls = longest.get("longest_gap_us", 0) >= limits["stall_share"] * own["free_us"]
+    alone = facts.whole and not own["exposed_communication_us"]
     details = applying(
         long_gaps=bool(longest),
-        idle_benchmark=own["kernels"] <= limits["benchmark_kernels"],
+        idle_lost_rows=not facts.whole,
+        idle_benchmark=alone and own["kernels"] <= limits["benchmark_kernels"],
         idle_blocking=capture.info.environment.get("ASCEND_LAUNCH_BLOCKING") == "1",
         idle_some_ranks=pd.notna(values["others_us"]),
         idle_stall=stalls,

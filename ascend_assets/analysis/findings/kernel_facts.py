@@ -13,7 +13,7 @@ from ascend_assets.model.digest import Digest
 from ascend_assets.model.pipes import RATIO_BOUNDS
 
 _SHAPE_KEYS = ["op_type", "input_shapes", "output_shapes", "input_dtypes", "output_dtypes"]
-_SIZES = ["m", "k", "n", "flops", "bytes", "peak_tflops"]
+_SIZES = ["m", "k", "n", "head_dim", "seq_q", "seq_kv", "flops", "bytes", "peak_tflops"]
 _TERA_PER_US = 1e6
 
 
@@ -65,7 +65,7 @@ def _pipes(digest: Digest) -> dict[str, "pd.Series[float]"]:
 
 
 def _with_sizes(kernels: pd.DataFrame, shapes: pd.DataFrame) -> pd.DataFrame:
-    decoded = shapes[[*_SHAPE_KEYS, *_SIZES, "family", "rule", "flops_upper_bound"]]
+    decoded = shapes[[*_SHAPE_KEYS, *_SIZES, "family", "rule", "ambiguous", "flops_upper_bound"]]
     decoded = decoded.astype(dict.fromkeys(_SIZES, float))
     kernels = kernels.merge(decoded, how="left", on=_SHAPE_KEYS).set_axis(kernels.index)
     # Other types' shapes are parsed one by one, so only the longest are.

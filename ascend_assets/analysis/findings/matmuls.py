@@ -9,12 +9,13 @@ from ascend_assets.analysis.findings.facts import Facts, Ledger
 from ascend_assets.analysis.findings.finding import Finding, applying
 from ascend_assets.analysis.findings.kernel_facts import far_above
 from ascend_assets.analysis.findings.kernel_findings import Kernel, by_shape
+from ascend_assets.analysis.shapes.matrices import NZ
 from ascend_assets.data import thresholds
 
 
 def unaligned_shapes(facts: Facts, ledger: Ledger) -> list[Finding]:
     slow = _slow(facts, ledger, thresholds("findings")["matmul"]["aligned_bytes"])
-    return by_shape("unaligned_shape", slow[slow["axis"] != ""], facts, ledger, _pace)
+    return by_shape("unaligned_shape", slow[slow["axis"] != ""], facts, ledger, _unaligned_details)
 
 
 def slow_matmuls(facts: Facts, ledger: Ledger) -> list[Finding]:
@@ -22,6 +23,11 @@ def slow_matmuls(facts: Facts, ledger: Ledger) -> list[Finding]:
     slow = _slow(facts, ledger, thresholds("findings")["matmul"]["ideal_bytes"])
     slow = slow[~(slow["memory_us"] > slow["cube_us"])]
     return by_shape("slow_matmul", slow, facts, ledger, _slow_details)
+
+
+def has_plain_weight(kernel: Kernel) -> bool:
+    """Whether the second input could still be turned into FRACTAL_NZ."""
+    return NZ not in str(kernel["input_formats"]).split(";")[1:2]
 
 
 def _slow(facts: Facts, ledger: Ledger, alignment_bytes: int) -> pd.DataFrame:
@@ -61,6 +67,10 @@ def _pace(kernel: Kernel) -> list[str]:
     if kernel["memory_us"] > kernel["cube_us"]:
         return ["at_bandwidth"]
     return ["at_best_mfu" if pd.notna(kernel["mfu"]) else "at_best_rate", "at_best"]
+
+
+def _unaligned_details(kernel: Kernel) -> list[str]:
+    return _pace(kernel) + applying(plain_weight=has_plain_weight(kernel))
 
 
 def _slow_details(kernel: Kernel) -> list[str]:

@@ -6,6 +6,7 @@ from ascend_assets.analysis.findings.facts import Facts, Ledger
 from ascend_assets.analysis.findings.finding import Finding, applying
 from ascend_assets.analysis.findings.kernel_facts import far_above, is_type
 from ascend_assets.analysis.findings.kernel_findings import Kernel, by_group, by_shape
+from ascend_assets.analysis.findings.matmuls import has_plain_weight
 from ascend_assets.data import thresholds
 
 
@@ -56,6 +57,7 @@ def _memory_details(kernel: Kernel) -> list[str]:
         at_bandwidth=True,
         memory_busy=kernel["memory_ratio"] > 0,
         memory_matmul=matmul,
+        plain_weight=matmul and has_plain_weight(kernel),
         memory_otherwise=not matmul,
     )
 

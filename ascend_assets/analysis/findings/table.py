@@ -5,6 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.analysis.findings import (
+    attention,
     blocks,
     cluster,
     communication,
@@ -30,6 +31,7 @@ RULES = (
     misplaced.conversions,
     matmuls.unaligned_shapes,
     blocks.few_blocks,
+    attention.unaligned_attention,
     matmuls.slow_matmuls,
     pipes.scalar_bound,
     pipes.slow_memory,

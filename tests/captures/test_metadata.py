@@ -71,6 +71,8 @@ def test_every_field_comes_from_its_file(tmp_path):
         parallelism="pp=2 dp=2",
         pipeline_stage=1,
         groups={"default_group": (0, 1, 2, 3), "pp": (0, 2)},
+        # The hashes of a one-letter key are that letter's code.
+        group_roles={str(97 << 32 | 97): "default_group", str(98 << 32 | 98): "pp"},
         started_ns=EPOCH * 10**9 + 7 - 300,
         ended_ns=EPOCH * 10**9 + 7,
         first_step=1,

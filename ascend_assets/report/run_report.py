@@ -89,7 +89,6 @@ def _ranks(run: RunTables, lang: Language) -> dict[str, Any]:
         "groups": run_cluster.groups_table(run, lang),
         "communication": run_cluster.communication_table(run, lang),
         "stragglers": run_cluster.stragglers_table(run, lang),
-        "has_peers": run.rank_triage["stage"].duplicated().any(),
     }
 
 

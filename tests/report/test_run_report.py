@@ -257,7 +257,7 @@ def test_a_hundred_thousand_shapes_and_a_thousand_ranks_stay_under_5_mb():
     assert 'data-input-shapes="99999,4096;4096,1024"' in html
 
 
-@pytest.mark.parametrize(("stage", "said"), [(0, "No rank was found"), (1, "could not be looked")])
+@pytest.mark.parametrize(("stage", "said"), [(0, True), (1, False)])
 def test_no_straggler_is_said_only_of_ranks_that_were_compared(stage, said):
     ranks = [made.triage(None), made.triage(0, stage=0), made.triage(1, stage=stage)]
-    assert said in report(triage=ranks, stragglers=[]).one(id="ranks").text
+    assert ("No rank was found" in report(triage=ranks, stragglers=[]).text) == said

@@ -1,5 +1,6 @@
 """The two files of a home that people edit: `config.toml` and `roots.txt`."""
 
+import codecs
 import contextlib
 import difflib
 import os
@@ -48,14 +49,17 @@ def write_default_config(home: Path) -> None:
 
 
 def remembered_roots(home: Path) -> list[Path]:
-    lines = (line.rstrip(b"\r") for line in _read(home / ROOTS_FILE).split(b"\n"))
+    content = _read(home / ROOTS_FILE).removeprefix(codecs.BOM_UTF8)
+    if b"\0" in content:
+        raise UsageError("settings.not_utf8", file=str(home / ROOTS_FILE))
+    lines = content.splitlines()
     return [Path(os.fsdecode(line)) for line in lines if line.strip() and line[:1] != b"#"]
 
 
 def write_remembered_roots(home: Path, roots: Sequence[Path]) -> None:
     file = home / ROOTS_FILE
     lines = [os.fsencode(root) for root in roots]
-    if any(b"\n" in line for line in lines):
+    if any(len(line.splitlines()) > 1 for line in lines):
         raise WriteError("error.cannot_write", path=str(file), cause="a root's name has two lines")
     write_file(file, b"\n".join([_ROOTS_HEADING, *lines, b""]))
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 from ascend_assets.data import thresholds
@@ -33,6 +34,7 @@ from ascend_assets.workflows.stored_digests import NO_ROOM, can_open
 
 _PROBLEMS_KEPT = 50
 _DESCRIBED_PER_COMMIT = 256
+_LEAST_DESCRIBING_SECONDS = 5
 _SECONDS_UNTIL_THERE_MAY_BE_ROOM = 3600
 
 
@@ -151,7 +153,7 @@ class _Watch:
     ) -> None:
         """Newest first, and some even when the time is up, so that every survey gets further."""
         settled = sorted(settled, key=lambda pair: -pair[0].modified)
-        deadline = max(deadline, time.monotonic() + 1)
+        deadline = max(deadline, time.monotonic() + _LEAST_DESCRIBING_SECONDS)
         for done, (sighting, entry) in enumerate(settled, start=1):
             self._describe(sighting, entry)
             if done % _DESCRIBED_PER_COMMIT == 0:
@@ -169,7 +171,7 @@ class _Watch:
                 if (capture := aged(self.registry.load_capture(entry), now)).state != state:
                     self.registry.put_capture(replace(entry, state=capture.state), capture)
 
-    @property
+    @cached_property
     def _description(self) -> str:
         """Besides its files, a capture's description depends on the code and on where it lies."""
         return f"{DIGEST_VERSION} {readable(str(self.root.path))}"

@@ -186,7 +186,7 @@ def test_a_run_that_is_packed_and_deleted_stays_one_run(home, root):
 def test_a_survey_with_no_time_left_still_gets_further(home, root, monkeypatch):
     write_night(root / "llm", ranks=4)
     home.remember([root])
-    clock = iter(range(0, 10**6, 2))
+    clock = iter(range(0, 10**6, 10))
     monkeypatch.setattr("ascend_assets.workflows.survey.time.monotonic", lambda: next(clock))
     sizes = []
     for _ in range(4):

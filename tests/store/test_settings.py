@@ -84,6 +84,15 @@ def test_roots_are_remembered_once(home, root, tmp_path):
         home.remember([tmp_path / "typo"])
 
 
+def test_the_list_of_roots_may_be_saved_by_a_windows_editor(home, root):
+    file = home.path / "roots.txt"
+    file.write_text(f"# Roots\r\n\r\n{root}\r\n", encoding="utf-8-sig")
+    assert [each.path for each in home.roots()] == [root]
+    file.write_text(str(root), encoding="utf-16")
+    with pytest.raises(UsageError, match="save it as UTF-8"):
+        home.roots()
+
+
 def test_reading_makes_no_home(tmp_path, cli):
     result = cli("status", "--home", tmp_path / "typo")
     assert (result.returncode, (tmp_path / "typo").exists()) == (1, False)

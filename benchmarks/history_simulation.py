@@ -115,6 +115,7 @@ def _overview(job: Nights) -> pd.DataFrame:
             "whole_steps": 3,
             "step_us": job.steps,
             "chip": "910B",
+            "parallelism": "dp=8",
             "cann_version": "8.2.RC1",
         }
     )

@@ -19,11 +19,12 @@ from os import PathLike
 from pathlib import Path
 from typing import IO, Literal
 
-from ascend_assets.analysis.kernel.credibility import SIGNAL_BASE
+import psutil
+
 from ascend_assets.data import thresholds
 from ascend_assets.files import PARTIAL_SUFFIX, write_file
 from ascend_assets.model.errors import InputError, UsageError, WriteError
-from ascend_assets.model.kernel.checks import TOOLS, RunRecord
+from ascend_assets.model.kernel.checks import SIGNAL_BASE, TOOLS, RunRecord
 from ascend_assets.readers.kernel.check_log import record_path
 
 _PROGRAM = "npu-check"
@@ -87,7 +88,9 @@ def _settings() -> dict[str, float]:
 def _help_text(program: str) -> str:
     """The tool has no version flag, so its help stands for the release."""
     with tempfile.TemporaryFile() as output:
-        _, stopped_by = _run([program, "--help"], output, _settings()["help_timeout_seconds"])
+        timeout = _settings()["help_timeout_seconds"]
+        # Our input is the application's.
+        _, stopped_by = _run([program, "--help"], output, timeout, stdin=subprocess.DEVNULL)
         if stopped_by == "interrupt":
             raise KeyboardInterrupt
         output.seek(0)
@@ -121,11 +124,15 @@ def _claim_log(folder: Path) -> tuple[Path, Path]:
     return log, partial
 
 
-def _run(command: Sequence[str], output: IO[bytes], timeout: float) -> tuple[int, _Stop | None]:
+def _run(
+    command: Sequence[str], output: IO[bytes], timeout: float, stdin: int | None = None
+) -> tuple[int, _Stop | None]:
     """The exit status as a shell gives it, and why we stopped the command, if we did."""
     try:
         # In a session of its own, so that the application can be stopped along with the checker.
-        process = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+        process = subprocess.Popen(
+            command, stdin=stdin, stdout=output, stderr=output, start_new_session=True
+        )
     except (OSError, ValueError) as error:
         cause = getattr(error, "strerror", None) or str(error)
         raise InputError("kernel.error.cannot_start", program=command[0], cause=cause) from None
@@ -145,20 +152,38 @@ def _run(command: Sequence[str], output: IO[bytes], timeout: float) -> tuple[int
 
 def _end_session(process: "subprocess.Popen[bytes]") -> None:
     """Stop whatever the command started, so that nothing holds the card or adds to the log."""
-    with contextlib.suppress(ProcessLookupError, PermissionError):
-        os.killpg(process.pid, signal.SIGTERM)
-        with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
-            process.wait(_settings()["grace_seconds"])
-        os.killpg(process.pid, signal.SIGKILL)
+    asked = _started_by(process)
+    _send(signal.SIGTERM, asked)
+    with contextlib.suppress(subprocess.TimeoutExpired, KeyboardInterrupt):
+        process.wait(_settings()["grace_seconds"])
+    _send(signal.SIGKILL, asked | _started_by(process))
+
+
+def _started_by(process: "subprocess.Popen[bytes]") -> set[psutil.Process]:
+    """Its session and their descendants: a checker may give the application a group of its own."""
+    found: set[psutil.Process] = set()
+    for pid in psutil.pids():
+        with contextlib.suppress(OSError, psutil.Error):
+            if os.getsid(pid) == process.pid:
+                found.add(member := psutil.Process(pid))
+                found.update(member.children(recursive=True))
+    return found
+
+
+def _send(number: signal.Signals, processes: set[psutil.Process]) -> None:
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.send_signal(number)
 
 
 @contextlib.contextmanager
 def _termination_as_interrupt() -> Iterator[None]:
-    """A CI job is cancelled with SIGTERM, which would otherwise leave the application running."""
-    handled = threading.current_thread() is threading.main_thread()
-    earlier = signal.signal(signal.SIGTERM, signal.default_int_handler) if handled else None
-    try:
+    """A cancelled CI job or a closed terminal would otherwise leave the application running."""
+    with contextlib.ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGHUP):
+                # nohup ignores the hang-up, and it must stay so.
+                if (earlier := signal.getsignal(number)) not in (signal.SIG_IGN, None):
+                    signal.signal(number, signal.default_int_handler)
+                    restore.callback(signal.signal, number, earlier)
         yield
-    finally:
-        if earlier is not None:
-            signal.signal(signal.SIGTERM, earlier)

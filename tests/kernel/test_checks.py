@@ -13,6 +13,8 @@ PASSED = ("reliable", "no_issue_found")
 DOUBTFUL = ("partly_reliable", "cannot_confirm")
 CONTRADICTORY = ("unreliable", "cannot_confirm")
 NOT_COMPLETED = ("unreliable", "not_completed")
+INFO = "========= INFO: hello\n"
+LEAKS = "========= MEMCHECK SUMMARY: 0 errors, 0 warnings, 0 infos, {} leaks\n"
 
 
 @pytest.fixture
@@ -133,6 +135,19 @@ def test_early_and_late_wording_of_pairing_errors(read, wording, kind):
         (report("", 1), CONTRADICTORY, "counts_disagree"),
         (CLEAN.replace("errors=0 w", "errors=2 w"), CONTRADICTORY, "counts_disagree"),
         (FAULTY.replace("tool=memcheck", "tool=synccheck"), CONTRADICTORY, "tool_not_enabled"),
+        (CLEAN + FAULTY[FAULTY.index("tool=") :], CONTRADICTORY, "spliced"),
+        (CLEAN + STATUS.replace("true", "false"), CONTRADICTORY, "spliced"),
+        (CLEAN.replace("tool=", "tool=memcheck errors=3 tool="), CONTRADICTORY, "spliced"),
+        (CLEAN + "====== ERROR: illegal read of size 2\n", CONTRADICTORY, "other_programs"),
+        (INFO + CLEAN, PASSED, "whole_npu_check"),
+        (INFO + CLEAN.replace("errors=0 w", "errors=2 w"), CONTRADICTORY, "counts_disagree"),
+        (INFO + "========= Internal error\n" + CLEAN, DOUBTFUL, "unknown_alarm"),
+        (report(LEAKS.format(0)), PASSED, "whole_npu_check"),
+        (report(LEAKS.format(2)), CONTRADICTORY, "counts_disagree"),
+        (CLEAN.replace("memcheck", "racecheck raw=2"), CONTRADICTORY, "counts_disagree"),
+        (CLEAN.replace("memcheck", "synccheck pending_opens=2"), DOUBTFUL, "events_lost"),
+        (report("========= SEVERE:[MEMCHECK] Invalid GM read\n"), DOUBTFUL, "unknown_alarm"),
+        ("npu_check: the kernel was skipped\n" + CLEAN, DOUBTFUL, "unknown_alarm"),
         (FAULTY.removesuffix(STATUS), ("partly_reliable", "issues_found"), "no_status"),
         ("all tests passed\n", NOT_COMPLETED, "no_report"),
     ],
@@ -141,6 +156,19 @@ def test_early_and_late_wording_of_pairing_errors(read, wording, kind):
 def test_grades_come_with_their_reasons(read, text, wanted, reason):
     log = read(text)
     assert (verdict(log), reason in reasons(log)) == (wanted, True)
+
+
+def test_a_long_template_name_keeps_its_source_line(read):
+    function = f"CopyOut<{'Tile<half, 128>, ' * 600}void>"
+    (found,) = read(FAULTY.replace("CopyOut", function)).report.diagnostics
+    assert (str(found.location), found.function) == ("gelu.asc:17", function)
+
+
+def test_a_named_log_is_searched_whole(tmp_path):
+    noise = "building\n" * 10_000
+    (tmp_path / "ci.log").write_text(noise + FAULTY + noise)
+    row = one(analyze_kernel(tmp_path / "ci.log"), "check_verdicts")
+    assert (row["conclusion"], row["errors"]) == ("issues_found", 1)
 
 
 def test_a_warning_is_no_pass(read):
@@ -159,10 +187,20 @@ def test_a_warning_is_no_pass(read):
         (CLEAN, {"exit_status": 10**30}, DOUBTFUL),
         (CLEAN, [], DOUBTFUL),
         (CLEAN, {"exit_status": 1}, PASSED),
+        (CLEAN, {"exit_status": 255}, PASSED),
+        (CLEAN, {"exit_status": 139}, DOUBTFUL),
+        (CLEAN + "npu_check: application exited (exit=139)\n", {"exit_status": 139}, PASSED),
+        (CLEAN, {"command": "npu-check --tool synccheck -- ./app"}, CONTRADICTORY),
+        (
+            CLEAN,
+            {"command": "env A=1 /bin/npu-check --log-file x --tool=synccheck a"},
+            CONTRADICTORY,
+        ),
+        (CLEAN, {"command": "npu-check --tool memcheck ./app --tool synccheck"}, PASSED),
         (OUT_OF_BOUNDS, {"stopped_by": "timeout"}, NOT_COMPLETED),
         (OUT_OF_BOUNDS, {"exit_status": 137}, NOT_COMPLETED),
     ],
-    ids=range(9),
+    ids=range(15),
 )
 def test_the_record_of_the_run_counts_too(read, tmp_path, text, record, wanted):
     read(text, record)
@@ -204,11 +242,21 @@ ILLEGAL = "====== ERROR: illegal write of size 8\n======    at 0x10 on GM in gel
         (f"{START}{FINISH}No error detected.\n{START}", DOUBTFUL),
         (f"{START}{FINISH}No error", DOUBTFUL),
         ("[mssanitizer] No active sanitizer tool on kernel gelu.\n", DOUBTFUL),
+        (f"[mssanitizer] logging to file: error.log\n{START}{FINISH}No error detected.\n", PASSED),
+        (f"{START}{FINISH}No error detected.\n[mssanitizer] ERROR: lost the app\n", DOUBTFUL),
+        (f"{START}{FINISH}No error detected.\n====== SUMMARY: 8 byte(s) leaked\n", DOUBTFUL),
+        (f"{START}====== INFO: x\n{FINISH}See all detected errors above.\n", CONTRADICTORY),
+        (f"{START}{FINISH}No error detected.\n{FAULTY}", CONTRADICTORY),
     ],
-    ids=range(8),
+    ids=range(13),
 )
 def test_sanitizer_grades(read, text, wanted):
     assert verdict(read(text)) == wanted
+
+
+@pytest.mark.parametrize("record", [{"exit_status": 139}, {"stopped_by": "timeout"}])
+def test_a_sanitizer_run_that_was_ended_is_no_pass(read, record):
+    assert verdict(read(f"{START}{FINISH}No error detected.\n", record)) == DOUBTFUL
 
 
 def test_the_sanitizer_samples(corpus):

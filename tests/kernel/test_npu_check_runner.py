@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from functools import partial
 
 import psutil
 import pytest
@@ -108,12 +109,15 @@ def test_a_timeout_stops_the_application_too_and_keeps_the_log(cli, tmp_path):
     assert (verdict["conclusion"], has_ended(tmp_path)) == ("not_completed", True)
 
 
-def test_a_cancelled_check_leaves_nothing_running(programs, tmp_path):
-    command = [programs / "ascend-assets", "npu-check", "--", sys.executable, "-c", HANGS]
-    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+@pytest.mark.parametrize(("number", "leaves"), [("SIGTERM", "setpgrp"), ("SIGHUP", "setsid")])
+def test_a_cancelled_check_leaves_nothing_running(programs, tmp_path, number, leaves):
+    code = f"import os; os.{leaves}()\n{HANGS}"
+    command = [programs / "ascend-assets", "npu-check", "--", sys.executable, "-c", code]
+    heeded = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)  # The tests may run under nohup.
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL, preexec_fn=heeded) as process:
         while not (tmp_path / "pid").exists() and process.poll() is None:
             time.sleep(0.05)
-        process.send_signal(signal.SIGTERM)
+        process.send_signal(signal.Signals[number])
     assert (process.returncode, stored(tmp_path)[1]["stopped_by"]) == (3, "interrupt")
     assert has_ended(tmp_path)
 

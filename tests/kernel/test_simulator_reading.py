@@ -213,3 +213,25 @@ def test_the_timeline_adds_up_to_the_pipes_work(tmp_path):
     drawn = sum(row["share"] * (row["end_cycle"] - row["start_cycle"]) for row in work)
     assert drawn == pytest.approx(sum(one.end - one.start for one in LOADS), abs=0.01)
     assert {row["state"] for row in rows(result, "sim_timeline")} == {"work", "enqueue"}
+
+
+def test_no_analysis_is_called_exact_when_a_sub_core_is_lost(tmp_path):
+    whole = simulate(tmp_path, {NAME: LOADS, "core1.veccore0": LOADS})
+    next(tmp_path.rglob(ENDS)).unlink()
+    partial = analyze_kernel(tmp_path)
+    assert (statuses(whole)["multi_core"], statuses(partial)["multi_core"]) == (
+        "done",
+        "approximate",
+    )
+    assert "done" not in statuses(partial).values()
+
+
+@pytest.mark.parametrize(("folders", "checks"), [(1, []), (3, ["folders_left_out"])])
+def test_sub_cores_that_cannot_be_joined_to_the_dumps_are_counted(tmp_path, folders, checks):
+    table = b'instr,addr,pipe,call_count,cycles,running_time(us),detail\nEND,4,SCALAR,1,1,0,""\n'
+    write_files(
+        tmp_path, {f"simulator/core{n}.veccore0/instr_exe.csv": table for n in range(folders)}
+    )
+    health = rows(simulate(tmp_path, {"core7.veccore0": LOADS}), "kernel_health")
+    assert [row["check"] for row in health] == checks
+    assert all("(2)" in row["message"] for row in health)

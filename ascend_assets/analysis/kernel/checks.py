@@ -6,9 +6,10 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from ascend_assets.analysis.kernel.credibility import CHECKER_FAILED, SIGNAL_BASE, grade
+from ascend_assets.analysis.kernel.credibility import grade
 from ascend_assets.data import Language, text
 from ascend_assets.model.kernel.checks import (
+    CHECKER_FAILED,
     TOOLS,
     CheckLog,
     NpuCheckSummary,
@@ -91,13 +92,13 @@ def _application(log: CheckLog) -> str | None:
     status = record.exit_status
     if record.stopped_by:
         return "stopped"
+    if log.signal:
+        return "killed"
     if isinstance(summary, NpuCheckSummary):
-        if summary.application_signal:
-            return "killed"
         if summary.application_exit is not None:
             return "failed" if summary.application_exit else "succeeded"
-        if summary.first_summary_line is None and (status or 0) <= SIGNAL_BASE:
+        if summary.first_summary_line is None:
             return None  # The status may be the checker's own.
     if status is None or status == CHECKER_FAILED:
         return None
-    return "killed" if status > SIGNAL_BASE else "failed" if status else "succeeded"
+    return "failed" if status else "succeeded"

@@ -23,7 +23,7 @@ _STATUSES = {
     "not_applicable": ("no_work", "no_vector_work", "no_moves", "one_sub_core", "one_block"),
     "approximate": (
         *("some_untimed", "rounded", "first_execution", "some_vector_sizes", "some_move_sizes"),
-        *("some_cores", "some_traced", "scalar_rounded"),
+        *("some_cores", "some_traced", "scalar_rounded", "partly_read"),
     ),
 }
 _STATUS_OF = {reason: status for status, reasons in _STATUSES.items() for reason in reasons}
@@ -72,15 +72,17 @@ def kernel_coverage(
 def _limits(reading: Reading, sub_cores: pd.DataFrame, contention: pd.DataFrame) -> _Limits:
     """Each analysis that this kind of evidence is for, and what limits it, if anything does."""
     name = reading.evidence.name
+    lost = any(one.severity == "error" for one in reading.notes)
     match reading.contents:
         case [Simulation() as simulation]:
             own = (table[table["evidence"] == name] for table in (sub_cores, contention))
             facts = _facts(simulation, *own)
+            otherwise = "partly_read" if lost else None
             for analysis, limits in _SIMULATOR_LIMITS.items():
                 if simulation.executions.empty and analysis != "source_lines":
                     yield analysis, "only_lines"
                 else:
-                    yield analysis, next((limit for limit in limits if facts[limit]), None)
+                    yield analysis, next((limit for limit in limits if facts[limit]), otherwise)
         case [OnBoard(blocks)]:
             ratios = blocks.filter([f"{pipe}_ratio" for pipe in ONBOARD_PIPE_NAMES])
             yield "block_balance", None if blocks["core_type"].duplicated().any() else "one_block"
@@ -91,7 +93,6 @@ def _limits(reading: Reading, sub_cores: pd.DataFrame, contention: pd.DataFrame)
             yield "origin", None if log.record else "no_run_record"
         case [Dump(), *_]:
             fifo = any(isinstance(one, Dump) and one.layout == "fifo" for one in reading.contents)
-            lost = any(one.severity == "error" for one in reading.notes)
             yield "records", None
             yield "completeness", "lost_records" if lost else "fifo" if fifo else None
         case _:

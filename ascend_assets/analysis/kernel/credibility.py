@@ -4,12 +4,15 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import chain
 
 from ascend_assets.model.kernel.checks import (
+    CHECKER_FAILED,
     CREDIBILITIES,
     CheckLog,
     Conclusion,
     Credibility,
+    Level,
     NpuCheckSummary,
     NpuchkSummary,
     Report,
@@ -17,16 +20,20 @@ from ascend_assets.model.kernel.checks import (
 )
 from ascend_assets.model.message import Message, Value
 
-CHECKER_FAILED = 125
-SIGNAL_BASE = 128
-
 _LOSS_COUNTER = re.compile(
     r"dropped_|malformed_|failed_|skipped_|unconfirmed_|inexact_|pending_(?!opens)"
     r"|framework_errors$|aclsan_unsubscribe$|(?:report_)?truncated$"
 )
 _ACTIVITY_COUNTERS = ("device_operations", "synchronizations", "memory_events", "launches")
 _PAIRING_COUNTERS = ("duplicate_opens", "unmatched_closes", "unconsumed_opens")
-_ALARMING = re.compile(r"error|fatal|warn|fail", re.IGNORECASE)
+_LEVELS: dict[str, Level] = {"errors": "error", "warnings": "warning"}
+_RACE_COUNTERS = ("raw", "war", "waw", "atomic_semantic")
+_ALARMING = re.compile(
+    r"error|fatal|critical|warn|fail|abort|crash|time.?out|timed out|exception|abnormal"
+    r"|invalid|illegal|mismatch|out of bounds|leak|hazard|\brace\b|deadlock"
+    r"|\blost\b|dropped|skip|ignored|truncat|incomplete|unsupported|disabled|unable|cannot|\bnot\b",
+    re.IGNORECASE,
+)
 _COUNT = re.compile(r"\d{1,18}", re.ASCII)
 _LINE_SHOWN = 200
 
@@ -100,13 +107,12 @@ def _not_completed(log: CheckLog) -> Iterator[Reason]:
     summary, record = log.report.summary, log.record
     if not isinstance(summary, NpuCheckSummary) or summary.statuses:
         return
-    status = record.exit_status if record and record.exit_status else 0
     if record and record.stopped_by:
         yield _fault(f"stopped_by_{record.stopped_by}")
     elif "truncated" in summary.notices:
         return
-    elif summary.application_signal or status > SIGNAL_BASE:
-        yield _fault("killed", signal=summary.application_signal or status - SIGNAL_BASE)
+    elif log.signal:
+        yield _fault("killed", signal=log.signal)
     elif "no_report" in summary.notices:
         yield _fault("no_report_notice", notice=summary.notices["no_report"][:_LINE_SHOWN])
     elif not log.report.diagnostics and summary.first_summary_line is None:
@@ -114,6 +120,13 @@ def _not_completed(log: CheckLog) -> Iterator[Reason]:
 
 
 def _content(log: CheckLog) -> Iterator[Reason]:
+    if log.other_programs:
+        yield _fault("other_programs", read=log.report.program, others=" ".join(log.other_programs))
+        return
+    if log.record and log.record.stopped_by:
+        yield _gap("stopped_after_report")
+    elif log.signal:
+        yield _gap("signal", signal=log.signal)
     match log.report.summary:
         case NpuCheckSummary() as summary:
             if _is_spliced(log.report, summary):
@@ -129,7 +142,9 @@ def _content(log: CheckLog) -> Iterator[Reason]:
 
 
 def _unknown_lines(report: Report) -> Iterator[Reason]:
-    if alarming := next(filter(_ALARMING.search, report.unknown_lines), None):
+    # A line that follows an INFO counts as its detail, and would otherwise go unnoticed.
+    infos = (one.text.splitlines() for one in report.diagnostics if one.level == "info")
+    if alarming := next(filter(_ALARMING.search, chain(report.unknown_lines, *infos)), None):
         yield _gap("unknown_alarm", line=alarming[:_LINE_SHOWN])
     elif report.unknown_lines:
         yield _remark("unknown_lines", count=len(report.unknown_lines))
@@ -141,6 +156,7 @@ def _is_spliced(report: Report, summary: NpuCheckSummary) -> bool:
     last = report.diagnostics[-1].log_line if report.diagnostics else 0
     return (
         max(summary.trailers, len(summary.totals)) > 1
+        or summary.has_leftovers
         or len(tools) != len(set(tools))
         or last > (summary.first_summary_line or last)
     )
@@ -173,38 +189,43 @@ def _gaps(summary: NpuCheckSummary) -> Iterator[Reason]:
             yield _gap("nothing_checked", tool=tool, markers=" ".join(idle))
         if not _COUNT.fullmatch(counters.get("errors", "")):
             yield _gap("no_count", tool=tool)
+        elif counters["errors"] == "0" and counters.get("pending_opens", "0") != "0":
+            yield _gap("events_lost", markers=f"pending_opens={counters['pending_opens']}")
 
 
 def _contradictions(report: Report, summary: NpuCheckSummary) -> Iterator[Reason]:
-    printed = Counter((one.tool, one.level) for one in report.diagnostics)
-    errors = sum(one.level == "error" for one in report.diagnostics)
-    claims = [("ERROR SUMMARY", total, errors) for total in summary.totals]
-    if not any(tool is None for tool, _ in printed):
-        claims += [
-            (f"{tool} {level}s", n, printed[tool, level]) for tool, level, n in summary.stated
-        ]
-        claims += [
-            (f"tool={tool} {level}s", int(counters[f"{level}s"]), printed[tool, level])
-            for tool, counters in summary.tools
-            for level in ("error", "warning")
-            if _COUNT.fullmatch(counters.get(f"{level}s", ""))
-        ]
     # A report that says it was truncated may count more than it prints, but never fewer.
     truncated = "truncated" in summary.notices or any(
         status["report_truncated"] == "true" for status in summary.statuses
     )
-    wrong = [
-        claim for claim in claims if claim[1] < claim[2] or (claim[1] > claim[2] and not truncated)
-    ]
-    for where, stated, found in wrong[:1]:
-        yield _fault("counts_disagree", where=where, stated=stated, found=found)
+    for where, stated, least, most in _claims(report, summary):
+        if stated < least or (stated > most and not truncated):
+            yield _fault("counts_disagree", where=where, stated=stated, found=least)
+            break
     if summary.statuses:
-        yield from _trailer_contradictions(report, summary, errors)
+        yield from _trailer_contradictions(report, summary)
 
 
-def _trailer_contradictions(
-    report: Report, summary: NpuCheckSummary, errors: int
-) -> Iterator[Reason]:
+def _claims(report: Report, summary: NpuCheckSummary) -> Iterator[tuple[str, int, int, int]]:
+    """Each count that the report states, with the least and most that its diagnostics allow."""
+    printed = Counter((one.tool, one.level) for one in report.diagnostics)
+    errors = sum(one.level == "error" for one in report.diagnostics)
+    yield from (("ERROR SUMMARY", total, errors, errors) for total in summary.totals)
+    stated, faults = list(summary.stated), list(summary.faults)
+    for tool, counters in summary.tools:
+        counts = {key: int(value) for key, value in counters.items() if _COUNT.fullmatch(value)}
+        stated += [(tool, level, counts[key]) for key, level in _LEVELS.items() if key in counts]
+        faults += [(tool, key, counts[key]) for key in _RACE_COUNTERS if key in counts]
+    for tool, level, count in stated:
+        # A diagnostic that names no tool may be any tool's.
+        own = printed[tool, level]
+        yield f"{tool} {level}s", count, own, own + printed[None, level]
+    for tool, fault, count in faults:
+        if not any(author in (tool, None) for author, _ in printed):
+            yield f"{tool} {fault}", count, 0, 0
+
+
+def _trailer_contradictions(report: Report, summary: NpuCheckSummary) -> Iterator[Reason]:
     enabled = dict(summary.tools)
     for tool in sorted({one.tool for one in report.diagnostics if one.tool} - enabled.keys()):
         if enabled:
@@ -215,6 +236,7 @@ def _trailer_contradictions(
         reported, mismatches = sum(map(int, counts[:2])), sum(map(int, counts[2:]))
         if mismatches > reported:
             yield _fault("pairs_disagree", mismatches=mismatches, reported=reported)
+    errors = any(one.level == "error" for one in report.diagnostics)
     if not errors and any(line.get("has_errors") == "1" for line in summary.counters):
         yield _fault("counts_disagree", where="has_errors", stated=1, found=0)
 
@@ -225,11 +247,7 @@ def _against_the_run(log: CheckLog, summary: NpuCheckSummary) -> Iterator[Reason
     if not summary.statuses:
         return
     status = record.exit_status if record else None
-    if record and record.stopped_by:
-        yield _gap("stopped_after_report")
-    elif summary.application_signal or (status or 0) > SIGNAL_BASE:
-        yield _gap("signal", signal=summary.application_signal or (status or 0) - SIGNAL_BASE)
-    elif status == CHECKER_FAILED != summary.application_exit:
+    if status == CHECKER_FAILED != summary.application_exit:
         yield _gap("checker_failed")
     if summary.application_exit and status == 0:
         yield _fault("exit_differs", logged=summary.application_exit, recorded=status)
@@ -247,8 +265,9 @@ def _sanitizer(report: Report, summary: SanitizerSummary) -> Iterator[Reason]:
         yield _gap("notice", notice=notice[:_LINE_SHOWN])
     if any(one.kind == "internal_error" for one in report.diagnostics):
         yield _gap("internal_errors")
+    found = any(one.level != "info" for one in report.diagnostics)
     for kernel, clean, errors in summary.finished:
-        if (clean and errors) or not (clean or report.diagnostics):
+        if (clean and errors) or not (clean or found):
             yield _fault("verdict_disagrees", kernel=kernel, found=errors)
             return
 

@@ -17,6 +17,9 @@ CONCLUSIONS: tuple[str, ...] = get_args(Conclusion)
 TOOLS = ("memcheck", "synccheck", "initcheck", "racecheck", "soccheck")
 RECORD_SUFFIX = ".json"
 """Added to a log's name, it names the log's `RunRecord`."""
+CHECKER_FAILED = 125
+SIGNAL_BASE = 128
+_HIGHEST_SIGNAL = 64
 
 
 @dataclass(frozen=True)
@@ -74,6 +77,8 @@ class NpuCheckSummary:
     """One for each `ERROR SUMMARY` line."""
     stated: list[tuple[str, Level, int]] = field(default_factory=list)
     """Each count that a summary gives for one tool and level."""
+    faults: list[tuple[str, str, int]] = field(default_factory=list)
+    """Each count that a summary gives for one tool and kind of fault, such as leaks."""
     tools: list[tuple[str, dict[str, str]]] = field(default_factory=list)
     """Each `tool=` line, with its counters."""
     counters: list[dict[str, str]] = field(default_factory=list)
@@ -81,6 +86,8 @@ class NpuCheckSummary:
     statuses: list[dict[str, str]] = field(default_factory=list)
     """Each `status=` line that is there to its end."""
     trailers: int = 0
+    has_leftovers: bool = False
+    """A trailer's line stands outside the trailer, or runs into another."""
     first_summary_line: int | None = None
     notices: dict[str, str] = field(default_factory=dict)
     """The `npu_check:` lines, by what they mean, such as `truncated`."""
@@ -129,3 +136,16 @@ class CheckLog:
     record: RunRecord | None = None
     record_error: Message | None = None
     """Why the record beside the log could not be read."""
+    other_programs: tuple[Program, ...] = ()
+    """The checkers whose lines are in the log too, and were not read."""
+
+    @property
+    def signal(self) -> int | None:
+        """The signal that ended the run. An application's `return -1` gives 255, which is none."""
+        summary, status = self.report.summary, self.record and self.record.exit_status
+        if isinstance(summary, NpuCheckSummary) and (
+            summary.application_signal or summary.application_exit == status
+        ):
+            return summary.application_signal
+        number = (status or 0) - SIGNAL_BASE
+        return number if 0 < number <= _HIGHEST_SIGNAL else None

@@ -4,6 +4,7 @@ import hashlib
 import json
 import re
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -18,6 +19,7 @@ from ascend_assets.readers.tables.json_file import read_json
 
 NPUCHK_SUFFIX = "_npuchk.log"
 _HIGHEST_STATUS = 255
+_RECORD = TypeAdapter(RunRecord)
 _SIGNS: dict[Program, re.Pattern[str]] = {
     "npu-check": re.compile(
         r"={9} (?:FATAL|ERROR|WARNING|INFO):(?:\[[A-Z]+CHECK\]| Invalid | Synchronization )"
@@ -25,7 +27,8 @@ _SIGNS: dict[Program, re.Pattern[str]] = {
         r"|npu_check: (?:result|report|handshake|tool|application|DIAGNOSTIC)|\[CLI\] outcome="
     ),
     "mssanitizer": re.compile(
-        r"={6} (?:ERROR|WARNING): (?:illegal |misaligned |uninitialized |LeakCheck|Potential "
+        r"(?<!=)={6} (?:ERROR|WARNING): "
+        r"(?:illegal |misaligned |uninitialized |LeakCheck|Potential "
         r"|Sync error|Missing DCCI|internal errors|out of bounds|Unused memory|Unpaired |Redundant)"
         r"|\[mssanitizer\] "
     ),
@@ -42,25 +45,32 @@ def program_in(text: str) -> Program | None:
     return next((program for program, sign in _SIGNS.items() if sign.search(text)), None)
 
 
+def programs_in(path: Path) -> list[Program]:
+    """The checkers that wrote into a file, in the order of their first lines."""
+    programs = (program_in(line) for _, line in log_lines(path) if "=" in line or "[" in line)
+    return list(dict.fromkeys(filter(None, programs)))
+
+
 def record_path(log: Path) -> Path:
     return log.with_name(log.name + RECORD_SUFFIX)
 
 
 def read_check_log(path: Path, name: str) -> CheckLog:
-    report = _parse(path)
+    programs = programs_in(path)
+    program = "npuchk" if path.name.endswith(NPUCHK_SUFFIX) else next(iter(programs), "npu-check")
+    others = tuple(other for other in programs if other != program)
     with path.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()
+    log = CheckLog(name, _parse(path, program), sha256, other_programs=others)
     if not record_path(path).is_file():
-        return CheckLog(name, report, sha256)
+        return log
     try:
-        return CheckLog(name, report, sha256, _read_record(record_path(path), name + RECORD_SUFFIX))
+        return replace(log, record=_read_record(record_path(path), name + RECORD_SUFFIX))
     except InputError as error:
-        return CheckLog(name, report, sha256, record_error=error.message)
+        return replace(log, record_error=error.message)
 
 
-def _parse(path: Path) -> Report:
-    programs = (program_in(line) for _, line in log_lines(path) if "=" in line or "[" in line)
-    program = "npuchk" if path.name.endswith(NPUCHK_SUFFIX) else next(filter(None, programs), None)
+def _parse(path: Path, program: Program) -> Report:
     if program == "npuchk":
         return parse_npuchk(log_lines(path), path.name)
     if program == "mssanitizer":
@@ -78,13 +88,29 @@ def _read_record(path: Path, name: str) -> RunRecord:
                 fields["command"] = shlex.split(fields["command"])
         # JSON can spell half a surrogate pair, which no table can hold.
         encodable = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
-        record = TypeAdapter(RunRecord).validate_json(encodable)
+        record = _RECORD.validate_json(encodable)
         if not 0 <= (record.exit_status or 0) <= _HIGHEST_STATUS:
             raise ValueError(f"exit_status {record.exit_status}")
-        return record
+        return replace(record, tools=record.tools or _tools_asked_for(record.command))
     except ValidationError as error:
         first = error.errors()[0]
         cause = " ".join([*map(str, first["loc"]), first["msg"]])
         raise InputError("kernel.error.run_record", file=name, cause=cause) from None
     except ValueError as error:
         raise InputError("kernel.error.run_record", file=name, cause=str(error)) from None
+
+
+def _tools_asked_for(command: tuple[str, ...]) -> tuple[str, ...]:
+    """The checker's own `--tool` options. They end where the application begins."""
+    words = iter(command)
+    if not any(Path(word).name == "npu-check" for word in words):
+        return ()
+    tools = []
+    for word in words:
+        if word == "--" or not word.startswith("-"):
+            break
+        option, _, value = word.partition("=")
+        value = value or next(words, "")
+        if option == "--tool":
+            tools.append(value)
+    return tuple(tools)

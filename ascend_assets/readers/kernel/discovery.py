@@ -13,7 +13,7 @@ from ascend_assets.model.kernel.checks import RECORD_SUFFIX
 from ascend_assets.model.kernel.evidence import Evidence, EvidenceKind, Note, relative_name
 from ascend_assets.model.limits import check_limit
 from ascend_assets.readers.kernel import file_names as names
-from ascend_assets.readers.kernel.check_log import NPUCHK_SUFFIX
+from ascend_assets.readers.kernel.check_log import NPUCHK_SUFFIX, programs_in
 from ascend_assets.readers.kernel.isolation import sparing_the_rest
 from ascend_assets.readers.kernel.sniffing import File, sniff
 
@@ -97,6 +97,9 @@ class _Walk:
                 self._visit(path.parent, set(filter(names.ONBOARD_TABLE.fullmatch, siblings)))
             else:
                 self._add(path.parent, path.name, siblings, glance=True)
+                # A glance misses a report in the middle of a long log.
+                if not self.groups and not self.notes and _status(path) and programs_in(path):
+                    self._keep_log(path, siblings)
 
     def _visit(self, folder: Path, files: set[str]) -> None:
         simulated = any(map(names.INSTRUCTION_LOG.fullmatch, files))
@@ -116,10 +119,13 @@ class _Walk:
         if kind == "simulator":
             self._keep(kind, self._capture_around(folder), folder / name)
         elif kind == "check" and not name.endswith(NPUCHK_SUFFIX):
-            for member in {name, name + RECORD_SUFFIX} & siblings:
-                self._keep(kind, folder / name, folder / member)
+            self._keep_log(folder / name, siblings)
         elif kind:
             self._keep(kind, folder, folder / name)
+
+    def _keep_log(self, log: Path, siblings: set[str]) -> None:
+        for member in {log.name, log.name + RECORD_SUFFIX} & siblings:
+            self._keep("check", log, log.with_name(member))
 
     def _keep(self, kind: EvidenceKind, place: Path, path: Path) -> None:
         with sparing_the_rest(relative_name(path, self.root), self.notes):

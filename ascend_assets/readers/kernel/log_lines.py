@@ -16,7 +16,7 @@ LEVELS: dict[str, Level] = {
     "INFO": "info",
 }
 # The longest lines of a report are C++ template names. Longer ones are the application's.
-_LONGEST_LINE = 4096
+_LONGEST_LINE = 32_768
 _COLOUR = re.compile(r"\x1b\[[0-9;]{0,20}[mK]")
 _INTEGER_FIELDS = ("bytes", "core", "launch")
 

@@ -14,6 +14,8 @@ _PREFIX = re.compile(r"(?<!=)={9}(?:\s|$)")
 _TOTAL = re.compile(r"ERROR SUMMARY: (\d{1,18}) error")
 _TOOL_SUMMARY = re.compile(r"([A-Z]+CHECK)(?: SUMMARY)?: (.*)")
 _COUNT = re.compile(r"\b(\d{1,18}) (error|warning)")
+_FAULT_COUNT = re.compile(r"\b(\d{1,18}) (leak|deadlock|hazard|unused memory report)")
+_TRAILER_LINE = re.compile(r"\btool=[a-z]+check .*\berrors=|\banalysis_complete=")
 _TRAILER = "===== npu_check summary ====="
 _PAIR = re.compile(r"(?<!\S)(\w+)=(\S*)")
 _NOTICE = re.compile(r"(?:npu[_-]check: |(?=framework error: ))(.*)")
@@ -61,6 +63,8 @@ class _Parser:
             self._application_state(line)
         elif self._in_trailer and line.strip():
             self._trailer_line(line)
+        elif _TRAILER_LINE.search(line):
+            self.summary.has_leftovers = True
 
     def _report_line(self, number: int, text: str) -> None:
         bare = text.strip()
@@ -69,8 +73,11 @@ class _Parser:
             self.summary.totals.append(int(total[1]))
         elif counts := _TOOL_SUMMARY.match(bare):
             self._start_summary(number)
+            tool = counts[1].lower()
             for count, level in _COUNT.findall(counts[2]):
-                self.summary.stated.append((counts[1].lower(), _COUNTED_LEVELS[level], int(count)))
+                self.summary.stated.append((tool, _COUNTED_LEVELS[level], int(count)))
+            for count, fault in _FAULT_COUNT.findall(counts[2]):
+                self.summary.faults.append((tool, f"{fault}s", int(count)))
         elif HEADLINE.match(bare):
             self._open_block = [text]
             self.blocks.append((number, self._open_block))
@@ -100,7 +107,11 @@ class _Parser:
         return bool(signalled or exited)
 
     def _trailer_line(self, line: str) -> None:
-        pairs: dict[str, str] = dict(_PAIR.findall(line))
+        listed = _PAIR.findall(line)
+        pairs: dict[str, str] = dict(listed)
+        # A key with two values, or a value with a key in it: one line was cut and another follows.
+        if len(set(listed)) > len(pairs) or any("tool=" in value for value in pairs.values()):
+            self.summary.has_leftovers = True
         if "tool" in pairs:
             self.summary.tools.append((pairs.pop("tool"), pairs))
         elif "status" in pairs:

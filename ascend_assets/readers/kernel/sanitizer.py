@@ -13,6 +13,7 @@ _START = re.compile(r"\[mssanitizer\] Start (.*?) ?sanitizer on kernel (\S+?)\.?
 _FINISH = re.compile(r"\[mssanitizer\] Sanitizer finished on kernel (\S+?)\.?(?:\s|$)")
 _VERDICT = re.compile(r"(No error detected\.)|See all detected errors above")
 _UNCHECKED = re.compile(r"No active sanitizer tool.*|WARN.*temporarily ignored.*")
+_REMARK = re.compile(r"\[mssanitizer\] (?!logging to file)(.+)")
 
 _KINDS = {
     "memcheck": {
@@ -82,6 +83,8 @@ def parse_sanitizer(lines: Iterable[Line]) -> Report:
             summary.unchecked.append(unchecked[0].strip())
         elif finish := _FINISH.search(line):
             finishing, in_block = finish[1], False
+        elif (remark := _REMARK.search(line)) and not (finishing and _VERDICT.search(line)):
+            unknown.append(remark[1].strip())
         if finishing and (verdict := _VERDICT.search(line)):
             summary.finished.append((finishing, bool(verdict[1]), errors_in_frame))
             finishing = None

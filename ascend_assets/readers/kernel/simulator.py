@@ -13,7 +13,7 @@ from ascend_assets.model.kernel.evidence import Evidence, Note, note
 from ascend_assets.model.kernel.reading import Reading
 from ascend_assets.model.kernel.simulation import ROLES, Simulation, SubCore
 from ascend_assets.model.kernel.source import Location
-from ascend_assets.readers.kernel.file_names import natural_order
+from ascend_assets.readers.kernel.file_names import SUB_CORE_FOLDER, natural_order
 from ascend_assets.readers.kernel.isolation import sparing_the_rest
 from ascend_assets.readers.kernel.sim_clock import clock_mhz
 from ascend_assets.readers.kernel.sim_dump import read_dumps
@@ -82,6 +82,11 @@ class _Capture:
         # Dumps bear physical numbers and folders logical ones. Unless they agree, the two
         # cannot be mixed without counting a sub-core twice.
         if not dumped <= in_folders:
+            surplus = len(set(filter(SUB_CORE_FOLDER.fullmatch, in_folders))) - len(dumped)
+            if surplus > 0:
+                self.notes.append(
+                    note("folders_left_out", "error", file=self.evidence.name, count=surplus)
+                )
             return
         for name, path in files.instruction_tables.items():
             if name not in dumped:

@@ -62,7 +62,8 @@ def _nearest_stages(few: pd.DataFrame, many: pd.DataFrame) -> dict[int, int]:
     Where no metadata numbers the stages, a missing rank can shift their numbers.
     """
     ours, theirs = (
-        rows.groupby(["stage", "op_type"], dropna=False)["calls"].sum().unstack() for rows in (few, many)
+        rows.groupby(["stage", "op_type"], dropna=False)["calls"].sum().unstack()
+        for rows in (few, many)
     )
     ours, theirs = (mix.fillna(0) for mix in ours.align(theirs, axis=1))
     nearest = {}

@@ -35,7 +35,7 @@ def triage_table(steps: pd.DataFrame) -> pd.DataFrame:
     run = run.assign(
         step_us=ranks["step_us"].max(),
         whole_steps=ranks["whole_steps"].max(),
-        worst_rank=[worst],
+        worst_rank=pd.Series([worst]),
         ranks_disagreeing=len(disagreeing),
     )
     return pd.concat([run, ranks.reset_index()])

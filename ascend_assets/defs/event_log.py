@@ -9,11 +9,14 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any, Self
 
+import dagster as dg
 import sqlalchemy
 from dagster._core.storage.event_log import SqliteEventLogStorage
 
 _OPEN_FILES = 8
 _BUSY_SECONDS = 60
+_Event = dg.DagsterEventType
+_ENDS = (_Event.RUN_SUCCESS, _Event.RUN_FAILURE, _Event.RUN_CANCELED)
 
 
 class PooledEventLog(SqliteEventLogStorage):
@@ -24,6 +27,13 @@ class PooledEventLog(SqliteEventLogStorage):
     @classmethod
     def from_config_value(cls, inst_data: Any, config_value: Any) -> Self:
         return cls(inst_data=inst_data, **config_value)
+
+    def store_event(self, event: dg.EventLogEntry) -> None:
+        super().store_event(event)
+        if event.dagster_event_type in _ENDS:
+            # Closing would do this, but a run's process may end without. The log is megabytes.
+            with self._connect(event.run_id) as connection:
+                connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").close()
 
     def wipe(self) -> None:
         self._engine.cache_clear()

@@ -230,3 +230,52 @@ def test_timestamps_count_from_the_previous_one_of_their_launch():
 def test_other_files_are_refused_by_name(data, cause):
     with pytest.raises(InputError, match=f"d.bin.*{cause}"):
         decode_dump(data, "d.bin")
+
+
+def grown(data, at, by):
+    """`data` with a larger number in the four bytes at `at`."""
+    (value,) = struct.unpack_from("<I", data, at)
+    return data[:at] + struct.pack("<I", value + by) + data[at + 4 :]
+
+
+@pytest.mark.parametrize(
+    "first",
+    [
+        dumps.printf("%s", "first"),
+        dumps.simt_printf("first", block=(0, 0, 0), thread=(0, 0, 0)),
+        dumps.tensor(bytes(8), 0),
+        dumps.timestamp(1, 2, 3, 4),
+    ],
+    ids=["printf", "simt", "tensor", "timestamp"],
+)
+def test_a_length_that_hides_whole_records_is_named(first):
+    hidden = dumps.printf("hidden") * 2
+    data = dumps.fifo_dump([first, hidden, dumps.printf("last")])
+    dump = decode_dump(grown(data, 60, len(hidden)), "dump")
+    assert (len(dump.records), notes(dump)["record_overlong"]["offset"]) == (2, 56)
+    assert notes(decode_dump(data, "dump")) == {}
+
+
+def test_data_that_looks_like_a_record_is_data():
+    data = dumps.fifo_dump([dumps.tensor(struct.pack("<8I", 1, 24, *range(6)), 3)])
+    assert notes(decode_dump(data, "dump")) == {}
+
+
+def test_the_lengths_of_a_workspace_block_are_not_trusted():
+    first, second, third = (dumps.printf(text, layout="workspace") for text in "abc")
+    data = dumps.workspace_dump([[first, second], [third]], 256)
+    too_large = decode_dump(grown(grown(data, 0, 256), 12, 256), "dump")
+    assert (texts(too_large), notes(too_large)["block_size"]["offset"]) == (["a", "b", "c"], 0)
+    too_empty = decode_dump(grown(data, 12, len(second)), "dump")
+    assert texts(too_empty) == ["a", "c"]
+    assert notes(too_empty)["records_past_end"]["offset"] == 32 + len(first)
+
+
+def test_text_that_is_not_utf8_is_flagged():
+    data = dumps.fifo_dump([dumps.printf("TEXT")]).replace(b"TEXT", "温度".encode("gbk"))
+    assert notes(decode_dump(data, "dump"))["not_utf8"]["offset"] == 56
+
+
+def test_float16_is_shown_with_all_its_digits():
+    data = dumps.fifo_dump([dumps.tensor(struct.pack("<2e", 65504, 10008), 1)])
+    assert record_text(*decode_dump(data, "dump").records).endswith("[65504.0, 10008.0]\n")

@@ -235,3 +235,12 @@ def test_sub_cores_that_cannot_be_joined_to_the_dumps_are_counted(tmp_path, fold
     health = rows(simulate(tmp_path, {"core7.veccore0": LOADS}), "kernel_health")
     assert [row["check"] for row in health] == checks
     assert all("(2)" in row["message"] for row in health)
+
+
+@pytest.mark.parametrize(("launched", "checks"), [(2, []), (8, ["blocks_missing"])])
+def test_an_on_board_table_that_lacks_blocks(tmp_path, launched, checks):
+    files = {
+        "OpBasicInfo.csv": f"Op Name,Block Dim,\ngelu,{launched},\n",
+        "PipeUtilization.csv": "block_id,sub_block_id,aiv_time(us),\n0,vector0,5,\n1,vector0,5,\n",
+    }
+    assert [found.check for found in read(tmp_path, files).notes] == checks

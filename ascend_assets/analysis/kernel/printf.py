@@ -21,6 +21,8 @@ from ascend_assets.model.tables.kernel_printf import PRINTF_RECORDS
 _VALUES_IN_TABLE = 256
 # A shape is only a claim. Past this many absent elements the data is shown flat.
 _MOST_DASHES = 1024
+# NumPy would write the float16 65504 as 6.55e+04.
+_SHOWN_AS = {"bool": "u1", "float16": "f4"}
 _BUILT_IN_STAMPS = {
     "kernel wrapper": range(0x00, 0x06),
     "TPipe": range(0x30, 0x31),
@@ -96,7 +98,7 @@ def _tensor_values(tensor: Tensor, most_values: int | None) -> str:
     more = ["..."] if values.size < tensor.values.size else []
     if tensor.raw:
         return " ".join([values.tobytes().hex(" "), *more])
-    texts = (values.astype("u1") if tensor.dtype == "bool" else values).astype(str).tolist()
+    texts = values.astype(_SHOWN_AS.get(tensor.dtype, values.dtype)).astype(str).tolist()
     shape = tensor.shape
     if more or not shape or 0 in shape or tensor.missing > _MOST_DASHES:
         return f"[{', '.join([*texts, *more])}]"

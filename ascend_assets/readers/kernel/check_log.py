@@ -57,7 +57,9 @@ def record_path(log: Path) -> Path:
 
 def read_check_log(path: Path, name: str) -> CheckLog:
     programs = programs_in(path)
-    program = "npuchk" if path.name.endswith(NPUCHK_SUFFIX) else next(iter(programs), "npu-check")
+    program: Program = programs[0] if programs else "npu-check"
+    if path.name.endswith(NPUCHK_SUFFIX):
+        program = "npuchk"
     others = tuple(other for other in programs if other != program)
     with path.open("rb") as file:
         sha256 = hashlib.file_digest(file, "sha256").hexdigest()

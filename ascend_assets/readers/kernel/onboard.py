@@ -50,7 +50,9 @@ _BLOCKS = Layout(
     },
     required=[("block",), ("aic_time_us", "aiv_time_us")],
 )
-_BASIC_INFO = Layout(texts={"kernel": ("Op Name",)}, numbers={}, required=[("kernel",)])
+_BASIC_INFO = Layout(
+    texts={"kernel": ("Op Name",)}, numbers={"blocks": ("Block Dim",)}, required=[("kernel",)]
+)
 _KEY = ["block", "sub_block", "core_type"]
 
 _CHUNK_HEADER = struct.Struct("<QBB2x")
@@ -63,14 +65,14 @@ def read_onboard(evidence: Evidence) -> Reading:
     for path in evidence.files:
         if found := ONBOARD_TABLE.fullmatch(path.name):
             keep_newest(paths, found["table"], path, evidence, notes)
-    kernel, tables = None, []
+    kernel, launched, tables = None, 0, []
     # Each table comes from a replay of its own, and PipeUtilization has the most ratios.
     for table, path in sorted(paths.items(), key=lambda item: item[0] != "PipeUtilization"):
         with sparing_the_rest(file := evidence.name_of(path), notes):
             if table == "OpBasicInfo":
-                kernel = next(
-                    iter(read_table(path, file, _BASIC_INFO, notes)["kernel"].dropna()), None
-                )
+                info = read_table(path, file, _BASIC_INFO, notes)
+                kernel = next(iter(info["kernel"].dropna()), None)
+                launched = int(next(iter(info["blocks"].dropna()), 0))
             else:
                 tables.append(_blocks(read_table(path, file, _BLOCKS, notes), file, notes))
     for path in evidence.files:
@@ -82,6 +84,10 @@ def read_onboard(evidence: Evidence) -> Reading:
         notes.append(note("no_blocks", "error", file=evidence.name))
         return Reading(evidence, (), tuple(notes), kernel)
     blocks = pd.concat(tables).groupby(_KEY).first().reset_index()
+    if (held := blocks["block"].nunique()) < launched:
+        notes.append(
+            note("blocks_missing", "warning", file=evidence.name, held=held, blocks=launched)
+        )
     return Reading(evidence, (OnBoard(blocks),), tuple(notes), kernel)
 
 

@@ -10,7 +10,7 @@ from ascend_assets.model.kernel.evidence import Note, note
 from ascend_assets.model.kernel.printf import Dump, Layout, Printed, Record, Tensor
 from ascend_assets.model.message import Severity, Value
 from ascend_assets.readers.kernel.printf_message import DamagedRecordError
-from ascend_assets.readers.kernel.printf_records import DECODED_TYPES, CoreDecoder
+from ascend_assets.readers.kernel.printf_records import DECODED_TYPES, CoreDecoder, content_length
 
 FIFO_MAGIC = struct.pack("<H", 0xAE86)
 WORKSPACE_MAGIC = struct.pack("<I", 0x5AA5BCCD)
@@ -23,6 +23,10 @@ _FIFO_CORE_TYPES = {0: "aic", 1: "aiv", 2: "simt"}
 _OVERFLOWED = 7
 _NOT_ZERO = re.compile(rb"[^\0]")
 _FORMAT_SHOWN = 200
+_RECORD_START = re.compile(
+    b"(?:%b)(?=(....))" % b"|".join(re.escape(struct.pack("<I", code)) for code in DECODED_TYPES),
+    re.DOTALL,
+)
 
 
 def decode_dump(data: bytes, file: str) -> Dump:
@@ -56,6 +60,15 @@ def has_workspace_block(data: bytes) -> bool:
 def _next_block(data: bytes, start: int) -> int | None:
     found = data.find(WORKSPACE_MAGIC, start + MAGIC_OFFSET)
     return None if found < 0 else found - MAGIC_OFFSET
+
+
+def _ends_in_a_record(body: bytes, start: int) -> bool:
+    """A length that grew by whole records would otherwise hide them without a trace."""
+    return any(
+        found.start() + _RECORD_HEADER.size + int.from_bytes(found[1], "little") == len(body)
+        and any(found[1])
+        for found in _RECORD_START.finditer(body, start)
+    )
 
 
 @dataclass
@@ -114,10 +127,16 @@ class _Reading:
             self.remark("dump_damaged", "error", offset=start)
             return first
         stopped = self._read_records(CoreDecoder("workspace", core, None), first, used_end)
+        following = _next_block(self.data, stopped)
+        if following is not None and following < start + size:
+            self.remark("block_size", "error", offset=start)
+            return following
+        if stopped == used_end < start + size and _RECORD_START.match(self.data, stopped):
+            self.remark("records_past_end", "warning", offset=stopped)
         if start + size > len(self.data):
             if stopped == used_end:
                 self.remark("dump_cut", "error", offset=len(self.data))
-            return _next_block(self.data, stopped) or len(self.data)
+            return len(self.data)
         if len(self.data) % size == 0 and len(self.data) // size < blocks:
             self.remark("dump_blocks_absent", "warning", held=len(self.data) // size, blocks=blocks)
         return int(start + size)
@@ -148,12 +167,16 @@ class _Reading:
         except DamagedRecordError:
             self.remark("record_damaged", "error", offset=offset)
             return
+        if _ends_in_a_record(body, content_length(decoder.layout, type_code, body)):
+            self.remark("record_overlong", "error", offset=offset)
         if record is None:
             return
         self.records.append(record)
         match record.content:
             case Printed(flaw=str(flaw), format=form):
                 self.remark(flaw, "warning", offset=offset, format=form[:_FORMAT_SHOWN])
+            case Printed(text=text) if "\N{REPLACEMENT CHARACTER}" in text:
+                self.remark("not_utf8", "warning", offset=offset)
             case Tensor(raw=True, dtype=dtype):
                 self.remark("tensor_raw", "warning", offset=offset, dtype=dtype)
             case Tensor() as tensor if tensor.missing:

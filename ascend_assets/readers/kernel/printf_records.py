@@ -35,6 +35,7 @@ DECODED_TYPES = {
 _POSITIONS = dict(enumerate(("GM", "UB", "L1", "L0A", "L0B", "L0C", "BIAS", "FIXBUF", "REG")))
 _META_CORE_TYPES = {0: "mix", 1: "aic", 2: "aiv"}
 _HIGHEST_RANK = 8
+_TENSOR_PADDING = 32
 
 _Decoded = tuple[RecordKind, Index | None, Index | None, Printed | Tensor | Timestamp | Launch]
 
@@ -85,14 +86,13 @@ class CoreDecoder:
         shape, self._shape = self._shape, None
         address, code, label = struct.unpack_from("<3I", body)
         dtype = dtype_of(code)
-        block = None
+        start, size = _tensor_extent(self.layout, body)
+        block, data = None, body[start:]
         if self.layout == "fifo":
             position, index = struct.unpack_from("<2H", body, 16)
-            (size,) = struct.unpack_from("<I", body, 60)
-            block, shape, data = (index,), _shape(body, 20) or shape, body[64:]
+            block, shape = (index,), _shape(body, 20) or shape
         else:
-            position, elements = struct.unpack_from("<2I", body, 16)
-            size, data = math.ceil(elements * dtype.bits / 8), body[24:]
+            (position,) = struct.unpack_from("<I", body, 16)
         if size > len(data):
             raise DamagedRecordError
         tensor = Tensor(
@@ -120,6 +120,26 @@ class CoreDecoder:
             elapsed = cycle - last.cycle
         self._last_stamp = Timestamp(label, cycle, pc, entry, elapsed)
         return "timestamp", block, None, self._last_stamp
+
+
+def content_length(layout: Layout, type_code: int, body: bytes) -> int:
+    """How much of a decoded record is its own for certain. Strings and padding may follow."""
+    fifo = layout == "fifo"
+    if type_code in _SIMD_MESSAGES or type_code in _SIMT_MESSAGES:
+        start = 40 if type_code in _SIMT_MESSAGES else 8 * fifo
+        return start + int.from_bytes(body[start : start + 8], "little")
+    if type_code == _TENSOR:
+        start, size = _tensor_extent(layout, body)
+        return start + size + -size % _TENSOR_PADDING if size else len(body)
+    return {_SHAPE: 40, _META: 8, _TIMESTAMP: 40 if fifo else 24}.get(type_code, len(body))
+
+
+def _tensor_extent(layout: Layout, body: bytes) -> tuple[int, int]:
+    """Where the data starts, and its bytes. 0 stands for all of the rest."""
+    if layout == "fifo":
+        return 64, struct.unpack_from("<I", body, 60)[0]
+    code, elements = struct.unpack_from("<4xI12xI", body)
+    return 24, math.ceil(elements * dtype_of(code).bits / 8)
 
 
 def _shape(body: bytes, offset: int) -> tuple[int, ...] | None:

@@ -139,11 +139,35 @@ def test_runs_of_another_set_up_have_a_baseline_of_their_own(setting):
     assert statuses(judged(tables)) == "BBBBB.BB."
 
 
-def test_a_chip_that_some_runs_did_not_record_starts_no_new_baseline():
+@pytest.mark.parametrize(
+    ("nights", "names"),
+    [((0, 6), ["chip"]), ((2, 6), ["level", "metrics", "world_size", "parallelism"])],
+)
+def test_settings_that_some_runs_did_not_record_start_no_new_baseline(nights, names):
     job = job_with(*[1] * 5, 1.2, 1.2)
     tables = tables_of([job])
-    set_overview(tables, job, (0, 6), chip=None)
+    set_overview(tables, job, range(7), level="Level1", metrics="PipeUtilization")
+    set_overview(tables, job, nights, **dict.fromkeys(names))
     assert statuses(judged(tables)) == "BBBBBSC"
+
+
+def test_without_a_world_size_fewer_ranks_are_lost_ranks_until_they_are_a_habit():
+    job = job_with(*[1] * 6, 0.7, 1.2, *[0.7] * 3)
+    tables = tables_of([job])
+    set_overview(tables, job, range(11), world_size=None)
+    set_overview(tables, job, range(6, 11), ranks=7, ranks_read=7)
+    history = judged(tables)
+    assert statuses(history) == "BBBBB..SBBB"
+    assert history["runs"]["sound"].tolist() == [True] * 6 + [False] * 2 + [True] * 3
+
+
+def test_a_night_cut_off_in_its_first_step_does_not_set_the_job_back_to_learning():
+    job = job_with(*[1] * 7)
+    tables = tables_of([job])
+    damage(tables, job, [6])
+    metrics = tables["run_metrics"]
+    metrics.loc[metrics["run"] == job.run(6), "basis"] = "call"
+    assert judged(tables)["jobs"].loc[0, ["status", "lost_npu_hours"]].tolist() == ["ok", 0]
 
 
 def test_a_slowdown_is_superseded_when_the_job_moves_to_another_set_up():

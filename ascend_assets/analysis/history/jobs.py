@@ -33,7 +33,7 @@ def job_table(
     top = top.drop_duplicates("job").set_index("job")
     rhythms = {job: _rhythm(times.dropna().tolist(), now) for job, times in by_job["started_at"]}
     lasting = slowdowns[slowdowns["outcome"].isin(FLAGGED)]
-    status = _status(regressions, lasting)
+    status = _status(runs, regressions, lasting)
     lost_share = _lost_share(lasting).reindex(status.index[status != "baseline"], fill_value=0)
 
     jobs = pd.DataFrame.from_dict(rhythms, orient="index").assign(
@@ -52,8 +52,12 @@ def job_table(
     return jobs.loc[order].reset_index(names="job")
 
 
-def _status(regressions: pd.DataFrame, lasting: pd.DataFrame) -> "pd.Series[str]":
-    last_judged = regressions["run"].isin(regressions.groupby("job")["run"].last())
+def _status(
+    runs: pd.DataFrame, regressions: pd.DataFrame, lasting: pd.DataFrame
+) -> "pd.Series[str]":
+    # A broken night says nothing of where the job stands, unless it has had no other.
+    judged = runs[runs["run"].isin(regressions["run"])].sort_values("sound", kind="stable")
+    last_judged = regressions["run"].isin(judged.groupby("job")["run"].last())
     settled = regressions[last_judged & ~regressions["status"].isin(FLAGGED)]
     # One better operator does not make a better job.
     settled = settled[(settled["status"] != "improved") | settled["metric"].isin(("step", "call"))]

@@ -1,5 +1,6 @@
 """The `runs` table: every stored run in collection order, and which are comparable and sound."""
 
+from collections import defaultdict, deque
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -43,14 +44,40 @@ def _setups(runs: pd.DataFrame) -> "pd.Series[Any]":
     usable = runs[runs["basis"].notna()]
     # Some exports do not record these, which is no reason to start a new history.
     usual = usable.groupby("job")[["chip", "parallelism"]].ffill().groupby(usable["job"]).bfill()
+    profiler = _profiler_settings(usable)
     usable = usable.assign(
         chip=usual["chip"],
         parallelism=usual["parallelism"],
-        world_size=usable["world_size"].fillna(usable["ranks"]),
+        level=profiler["level"],
+        metrics=profiler["metrics"],
+        world_size=list(_world_sizes(usable)),
     )
     keys = ["job", "basis", *COMPARABLE_IN]
     number = usable.groupby(keys, dropna=False, sort=False).ngroup()
     return number - number.groupby(usable["job"]).transform("min")
+
+
+def _profiler_settings(runs: pd.DataFrame) -> pd.DataFrame:
+    """In a job that mostly records them, a run that did not has those of the last that did."""
+    recorded = runs["level"].notna()
+    by_job = recorded.groupby(runs["job"])
+    mostly = 2 * by_job.cumsum() > by_job.cumcount()
+    own = runs.index.to_series()
+    source = own.where(recorded | ~mostly).groupby(runs["job"]).ffill().astype(int)
+    return runs.loc[source, ["level", "metrics"]].set_axis(runs.index)
+
+
+def _world_sizes(runs: pd.DataFrame) -> Iterator[int]:
+    """Where none is recorded, fewer ranks than before are lost ranks, until they are a habit."""
+    rule = thresholds("history")["resizing"]
+    found = runs["world_size"].fillna(runs["ranks"])
+    recent: dict[str, deque[int]] = defaultdict(lambda: deque(maxlen=rule["recent_runs"]))
+    sizes: dict[str, int] = {}
+    for job, count, recorded in zip(runs["job"], found, runs["world_size"].notna(), strict=True):
+        recent[job].append(count)
+        is_meant = recorded or recent[job].count(count) >= rule["least_runs"]
+        sizes[job] = count if is_meant else max(count, sizes.get(job, 0))
+        yield sizes[job]
 
 
 def _reads_usual_ranks(runs: pd.DataFrame) -> "pd.Series[bool]":

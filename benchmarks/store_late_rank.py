@@ -16,10 +16,10 @@ import time
 from pathlib import Path
 
 from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
-from ascend_assets.workflows.backlog import find_backlog
 from ascend_assets.workflows.home import open_home
-from ascend_assets.workflows.making import making
-from ascend_assets.workflows.stored_digests import Engine
+from ascend_assets.workflows.making.run import making
+from ascend_assets.workflows.making.stored_digests import Engine
+from ascend_assets.workflows.watching.backlog import find_backlog
 from benchmarks import inputs
 from benchmarks.measure import markdown_table, measure
 

@@ -84,7 +84,7 @@ def _totals(calls: pd.DataFrame, keys: list[str]) -> pd.DataFrame:
         bytes=(sums["megabytes"] * 1e6).round().where(sums["megabytes"] < 1e12),
         gb_per_s=1000 * sums["timed_megabytes"] / sums["timed_us"],
         source_file=longest["file"],
-        source_row=longest["row"].where(longest["row"] > 0),
+        source_row=longest["row"],
     )
 
 

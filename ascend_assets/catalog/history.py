@@ -26,7 +26,7 @@ HISTORY_OUTPUTS = (
     Output(RUNS, run_table, ("stored", "overview", "health", "run_metrics", "accepted", "lang")),
     Output(REGRESSIONS, regression_table, ("runs", "run_metrics")),
     Output(SLOWDOWNS, slowdown_table, ("runs", "regressions")),
-    Output(REPEAT_STRAGGLERS, repeat_straggler_table, ("runs", "stragglers")),
+    Output(REPEAT_STRAGGLERS, repeat_straggler_table, ("runs", "stragglers", "now")),
     Output(NEW_OPERATORS, new_operator_table, ("runs", "run_metrics")),
     Output(JOBS, job_table, ("runs", "regressions", "slowdowns", "findings", "now")),
 )

@@ -33,7 +33,7 @@ from ascend_assets.model.tables.shapes import SHAPES
 from ascend_assets.model.tables.steps import STEPS, TRIAGE
 from ascend_assets.model.tables.trust import CAPTURES, HEALTH, OVERVIEW
 from ascend_assets.report.csv_file import csv_bytes
-from ascend_assets.report.run_files import run_documents
+from ascend_assets.report.run.files import run_documents
 
 RUN_OUTPUTS = (
     Output(CAPTURES, capture_table, ("digest",)),
@@ -46,7 +46,7 @@ RUN_OUTPUTS = (
     Output(OPERATORS, operator_table, ("digest",)),
     Output(OP_TOTAL_DURATION, top_operators, ("operators", "triage", "options")),
     Output(OP_ANALYSIS_DETAILS, shape_pivot, ("digest", "op_total_duration")),
-    Output(SHAPES, shape_table, ("digest", "options")),
+    Output(SHAPES, shape_table, ("digest", "op_analysis_details", "options")),
     Output(COMMUNICATION, communication_table, ("digest", "steps")),
     Output(COMMUNICATION_GROUPS, group_table, ("digest", "steps")),
     Output(STRAGGLERS, straggler_table, ("digest", "steps")),

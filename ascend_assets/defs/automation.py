@@ -18,12 +18,12 @@ from ascend_assets.defs.resources import RootsResource, StoreResource
 from ascend_assets.defs.run_assets import FAMILIES
 from ascend_assets.model.settings import Settings
 from ascend_assets.store.locks import locked
-from ascend_assets.workflows.backlog import claimed
 from ascend_assets.workflows.home import Home
-from ascend_assets.workflows.kernel_standing import all_standings
-from ascend_assets.workflows.serving import last_serving
-from ascend_assets.workflows.standing import NEEDS_WORK
-from ascend_assets.workflows.tasks import Task, run_task
+from ascend_assets.workflows.kernel.standing import all_standings
+from ascend_assets.workflows.serving.note import last_serving
+from ascend_assets.workflows.watching.backlog import claimed
+from ascend_assets.workflows.watching.standing import NEEDS_WORK
+from ascend_assets.workflows.watching.tasks import Task, run_task
 
 _PARTITION_TAG = "dagster/partition"
 _INPUT_TAG = "ascend_assets/input"

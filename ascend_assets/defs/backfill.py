@@ -22,9 +22,9 @@ from ascend_assets.defs.instance import (
 )
 from ascend_assets.defs.project import QUIET_CONSOLE, build_definitions
 from ascend_assets.model.message import Message
-from ascend_assets.workflows.dask_cluster import dask_executor
 from ascend_assets.workflows.home import Home, open_home
-from ascend_assets.workflows.tasks import RUN_JOB, Task
+from ascend_assets.workflows.making.dask_cluster import dask_executor
+from ascend_assets.workflows.watching.tasks import RUN_JOB, Task
 
 Outcome = tuple[Task, Message | None]
 """A task, and why it failed."""

@@ -16,7 +16,7 @@ from ascend_assets.defs.metadata import stored_metadata, table_metadata
 from ascend_assets.defs.resources import ExecutorResource, StoreResource
 from ascend_assets.model.errors import AscendAssetsError
 from ascend_assets.model.table import Table
-from ascend_assets.workflows.verifying import file_hash, stored_faults
+from ascend_assets.workflows.making.verifying import file_hash, stored_faults
 
 STORED_CHECK = "stored_file_is_valid"
 _FAULTS_SHOWN = 10

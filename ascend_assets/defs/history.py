@@ -20,15 +20,15 @@ from ascend_assets.defs.resources import StoreResource
 from ascend_assets.model.errors import AscendAssetsError
 from ascend_assets.model.settings import Settings
 from ascend_assets.report.data_table import records
-from ascend_assets.report.history_words import one_line, slowdown_event
+from ascend_assets.report.history.words import one_line, slowdown_event
 from ascend_assets.store.history import history_folder, read_last_round
-from ascend_assets.workflows.backlog import is_backfilling
-from ascend_assets.workflows.history import History, refresh_history
-from ascend_assets.workflows.history_due import HISTORY_JOB, history_state, is_due
+from ascend_assets.workflows.history.due import HISTORY_JOB, history_state, is_due
+from ascend_assets.workflows.history.notify import close_round
+from ascend_assets.workflows.history.refresh import History, refresh_history
 from ascend_assets.workflows.home import Home
-from ascend_assets.workflows.notify import close_round
-from ascend_assets.workflows.tasks import RUN_JOB
-from ascend_assets.workflows.verifying import file_hash, stored_faults
+from ascend_assets.workflows.making.verifying import file_hash, stored_faults
+from ascend_assets.workflows.watching.backlog import is_backfilling
+from ascend_assets.workflows.watching.tasks import RUN_JOB
 
 OUTPUTS = (*HISTORY_OUTPUTS, FLEET_OUTPUT)
 

@@ -11,8 +11,8 @@ from ascend_assets.catalog.kernel import (
 from ascend_assets.defs.factory import Family
 from ascend_assets.defs.resources import ExecutorResource, StoreResource
 from ascend_assets.report.kernel.page import KERNEL_REPORT_FILE
-from ascend_assets.workflows.kernel_making import KernelMaker, making_kernel
-from ascend_assets.workflows.tasks import KERNEL_JOB
+from ascend_assets.workflows.kernel.making import KernelMaker, making_kernel
+from ascend_assets.workflows.watching.tasks import KERNEL_JOB
 
 
 def _maker(key: str, store: StoreResource, _: ExecutorResource) -> KernelMaker:

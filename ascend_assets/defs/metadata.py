@@ -10,7 +10,7 @@ from ascend_assets.data import Language, text
 from ascend_assets.model.table import Column, Table
 from ascend_assets.report.markdown import markdown_table
 from ascend_assets.workflows.home import Home
-from ascend_assets.workflows.serving import result_url
+from ascend_assets.workflows.serving.note import result_url
 
 _PREVIEW_ROWS = 10
 

@@ -10,10 +10,10 @@ from pydantic import Field, PrivateAttr
 
 from ascend_assets.data import thresholds
 from ascend_assets.defs.instance import process_tag
-from ascend_assets.workflows.dask_cluster import dask_executor
 from ascend_assets.workflows.home import Home, open_home
-from ascend_assets.workflows.stored_digests import Engine
-from ascend_assets.workflows.survey import Patience, survey
+from ascend_assets.workflows.making.dask_cluster import dask_executor
+from ascend_assets.workflows.making.stored_digests import Engine
+from ascend_assets.workflows.watching.survey import Patience, survey
 
 T = TypeVar("T")
 

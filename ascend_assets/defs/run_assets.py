@@ -9,8 +9,8 @@ from ascend_assets.defs.kernel_assets import KERNELS
 from ascend_assets.defs.resources import ExecutorResource, StoreResource
 from ascend_assets.model.digest import DIGEST_VERSION
 from ascend_assets.report.anchors import REPORT_FILE
-from ascend_assets.workflows.making import RunMaker, making
-from ascend_assets.workflows.tasks import RUN_JOB
+from ascend_assets.workflows.making.run import RunMaker, making
+from ascend_assets.workflows.watching.tasks import RUN_JOB
 
 
 def _maker(key: str, store: StoreResource, executor: ExecutorResource) -> RunMaker:

@@ -19,8 +19,8 @@ from ascend_assets.defs.instance import (
 )
 from ascend_assets.files import write_file
 from ascend_assets.workflows.home import HOME_VARIABLE, Home
-from ascend_assets.workflows.listening import reachable_address
-from ascend_assets.workflows.processes import ProcessGroup, process_group
+from ascend_assets.workflows.serving.listening import reachable_address
+from ascend_assets.workflows.serving.processes import ProcessGroup, process_group
 
 _LOCATION = "ascend_assets"
 # The search of a root cannot be cut short, and network storage can be slow.

@@ -1,7 +1,7 @@
 """How a table is declared. One declaration gives its types, pandera schema, lineage and docs."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -58,6 +58,11 @@ class Column:
         if values.dtype != dtype:
             values = (pd.to_numeric(values) if self.kind == "float" else values).astype(dtype)
         return values.to_numpy().round(_DECIMALS) if self.kind == "float" else values.array
+
+
+def read_from_captures(*columns: Column) -> tuple[Column, ...]:
+    """The columns, where those that name no source come from the files that `captures` lists."""
+    return tuple(replace(c, sources=c.sources or ("captures.source_file",)) for c in columns)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ascend_assets.report.csv_file import csv_bytes
-from ascend_assets.report.terminal import aligned
+from ascend_assets.report.run.terminal import aligned
 
 
 def as_table(frame: pd.DataFrame) -> str:
@@ -56,13 +56,14 @@ def _plain(value: Any) -> Any:
     if pd.isna(value) or (isinstance(value, float) and math.isinf(value)):
         return None
     if isinstance(value, datetime):
-        return f"{value:%Y-%m-%dT%H:%M:%S}{'Z' if value.tzinfo else ''}"
+        return value.isoformat().replace("+00:00", "Z")
     return value if isinstance(value, bool | int | float | str) else str(value)
 
 
 def _cell(value: Any) -> str:
     if isinstance(value, float):
-        return np.format_float_positional(value, precision=6, trim="-")
+        # Six decimals, or six digits of a fraction: a small number is not 0.
+        return np.format_float_positional(value, 6, fractional=abs(value) >= 1, trim="-")
     if value is None or isinstance(value, str):
         return value or ""
     return json.dumps(value, ensure_ascii=False)

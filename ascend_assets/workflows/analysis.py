@@ -22,7 +22,7 @@ from ascend_assets.model.message import Problem
 from ascend_assets.model.options import Filter, Options
 from ascend_assets.readers.captures.discovery import find_runs
 from ascend_assets.report.csv_file import csv_bytes
-from ascend_assets.report.run_index import IndexEntry, index_html
+from ascend_assets.report.run.index import IndexEntry, index_html
 from ascend_assets.workflows.digesting import OnProgress, digest_captures
 
 INDEX_FILE = "index.html"

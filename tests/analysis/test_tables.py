@@ -146,3 +146,10 @@ def test_filters_choose_steps_ranks_and_names_and_are_stated(tmp_path):
         == f"--steps {step} --ranks 2 --exclude-kernels (?i)matmul"
     )
     assert result.healthy
+
+
+def test_shapes_cover_every_family_and_mark_those_in_the_top_n(tmp_path):
+    kernels = [Kernel("MatMulV2", 9, shapes="4,8;8,2"), Kernel("RmsNorm", 1, shapes="4,8;8")]
+    shapes = result_of(tmp_path, kernels, top_n=1)["shapes"]
+
+    assert shapes.set_index("op_type")["in_top_n"].to_dict() == {"MatMulV2": True, "RmsNorm": False}

@@ -13,9 +13,9 @@ from ascend_assets.defs.run_assets import RUNS
 from ascend_assets.report.markdown import markdown_table
 from ascend_assets.synthetic.run import ExtraOp
 from ascend_assets.workflows.analysis import analyze, read_run
-from ascend_assets.workflows.standing import standings
-from ascend_assets.workflows.storing import save_table
-from ascend_assets.workflows.verifying import stored_faults
+from ascend_assets.workflows.making.storing import save_table
+from ascend_assets.workflows.making.verifying import stored_faults
+from ascend_assets.workflows.watching.standing import standings
 from tests.operation.homes import assert_tables_equal_analyze, register, write_night
 
 KEY = "llm-20251103-020000"

@@ -14,11 +14,11 @@ from ascend_assets.defs.instance import PROCESS_TAG, open_instance, process_tag
 from ascend_assets.defs.project import build_definitions
 from ascend_assets.defs.resources import resources_of
 from ascend_assets.store.marker import Marker, write_marker
-from ascend_assets.workflows.backlog import claim, turn_to_backfill
 from ascend_assets.workflows.home import open_home
-from ascend_assets.workflows.making import code_versions, noted_options
-from ascend_assets.workflows.serving import Serving, note_serving
-from ascend_assets.workflows.standing import standings
+from ascend_assets.workflows.making.run import code_versions, noted_options
+from ascend_assets.workflows.serving.note import Serving, note_serving
+from ascend_assets.workflows.watching.backlog import claim, turn_to_backfill
+from ascend_assets.workflows.watching.standing import standings
 from tests.operation.homes import configured, kernel_table, shift_time, write_night
 
 FIRST, SECOND, THIRD = (f"llm-2025110{day}-020000" for day in (3, 4, 5))

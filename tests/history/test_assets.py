@@ -10,10 +10,10 @@ from ascend_assets.data import thresholds
 from ascend_assets.defs.project import QUIET_CONSOLE, build_definitions
 from ascend_assets.synthetic.run import RunSpec, Slowdown, write_run
 from ascend_assets.synthetic.transformer import UP_PROJECTION
-from ascend_assets.workflows.backlog import turn_to_backfill
-from ascend_assets.workflows.history import accept_baseline
-from ascend_assets.workflows.query import query
-from ascend_assets.workflows.tasks import closing_tasks
+from ascend_assets.workflows.history.query import query
+from ascend_assets.workflows.history.refresh import accept_baseline
+from ascend_assets.workflows.watching.backlog import turn_to_backfill
+from ascend_assets.workflows.watching.tasks import closing_tasks
 from benchmarks.history_simulation import draw, tables_of
 from tests.history.simulated import stored
 

@@ -9,7 +9,7 @@ import pytest
 from ascend_assets.synthetic.run import ExtraOp, RunSpec, Slowdown, write_run
 from ascend_assets.synthetic.transformer import UP_PROJECTION
 from ascend_assets.workflows.analysis import analyze
-from ascend_assets.workflows.diff import diff
+from ascend_assets.workflows.history.diff import diff
 
 SPEC = RunSpec(ranks=2, layers=1)
 EXACT = replace(SPEC, kernel_noise=0, rank_noise=0)

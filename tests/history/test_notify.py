@@ -5,10 +5,10 @@ import logging
 import pytest
 
 from ascend_assets.data import thresholds
-from ascend_assets.workflows.history import refresh_history
-from ascend_assets.workflows.history_due import is_due
+from ascend_assets.workflows.history.due import is_due
+from ascend_assets.workflows.history.notify import close_round
+from ascend_assets.workflows.history.refresh import refresh_history
 from ascend_assets.workflows.home import open_home
-from ascend_assets.workflows.notify import close_round
 from benchmarks.history_simulation import draw, tables_of
 from tests.history.simulated import make_unusable, stored, straggle
 

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 from ascend_assets.data import thresholds
-from ascend_assets.workflows.history import refresh_history
+from ascend_assets.workflows.history.refresh import refresh_history
 from ascend_assets.workflows.home import open_home
 from benchmarks import history as benchmark
 from benchmarks.history_simulation import FIRST_NIGHT, draw, tables_of

@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from ascend_assets.model.errors import UsageError
-from ascend_assets.workflows.history import refresh_history
+from ascend_assets.report.query_output import as_json, as_table
+from ascend_assets.workflows.history.query import list_columns, list_tables, query, stored_table
+from ascend_assets.workflows.history.refresh import refresh_history
 from ascend_assets.workflows.home import open_home
-from ascend_assets.workflows.query import list_columns, list_tables, query, stored_table
 from benchmarks.history_simulation import draw, tables_of
 from tests.history.simulated import stored
 
@@ -88,6 +89,22 @@ def test_the_three_formats(cli, home):
         cli("query", "SELECT job FROM runs LIMIT 0", "--home", home, "--format", "csv").stdout
         == "job\n"
     )
+
+
+def test_values_keep_their_kind_and_their_digits(home):
+    sql = """SELECT sum(ranks) AS n, min(started_at::DATE) AS day, 2e-9::DOUBLE AS small,
+        TIMESTAMPTZ '2025-01-02 03:04:05.25Z' AS moment, 'infinity'::TIMESTAMP AS never FROM runs"""
+    rows = query(sql, home)
+    assert '"n": 40,' in as_json(rows)
+    cells = as_table(rows).splitlines()[1].split()
+    assert cells[:4] == ["40", "2025-01-01", "0.000000002", "2025-01-02T03:04:05.250000Z"]
+
+
+def test_a_saved_query_may_start_with_a_comment_but_must_be_utf_8(home):
+    sql = "-- 每个任务\n/* runs */ (PIVOT runs ON job USING count(*) GROUP BY chip)"
+    assert query(sql, home)[["a", "b"]].to_numpy().tolist() == [[3, 2]]
+    with pytest.raises(UsageError, match="not UTF-8"):
+        query(sql.encode("gbk").decode(errors="surrogateescape"), home)
 
 
 def test_mistakes_get_a_sentence_and_a_status(cli, home, tmp_path):

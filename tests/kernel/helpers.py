@@ -5,7 +5,7 @@ from ascend_assets.readers.kernel.discovery import find_evidence
 from ascend_assets.readers.kernel.reading import read_evidence
 from ascend_assets.report.data_table import records
 from ascend_assets.synthetic import kernel_simulator as sim
-from ascend_assets.workflows.kernel import analyze_kernel
+from ascend_assets.workflows.kernel.analysis import analyze_kernel
 
 STATUS = (
     "status=complete aclsan_unsubscribe=0 dropped_messages=0 analysis_complete=true "

@@ -5,7 +5,7 @@ import pytest
 
 from ascend_assets.analysis.kernel.credibility import grade
 from ascend_assets.readers.kernel.check_log import read_check_log
-from ascend_assets.workflows.kernel import analyze_kernel
+from ascend_assets.workflows.kernel.analysis import analyze_kernel
 from tests.kernel.helpers import OUT_OF_BOUNDS, STATUS, one, report, rows
 
 CLEAN, FAULTY = report(), report(OUT_OF_BOUNDS, 1)

@@ -14,7 +14,7 @@ from ascend_assets.readers.kernel.source_folder import SourceFolder
 from ascend_assets.synthetic import kernel_printf as dumps
 from ascend_assets.synthetic import kernel_simulator as sim
 from ascend_assets.synthetic.kernel_evidence import write_kernel_evidence
-from ascend_assets.workflows.kernel import analyze_kernel
+from ascend_assets.workflows.kernel.analysis import analyze_kernel
 from tests.kernel.helpers import OUT_OF_BOUNDS, one, read_csv, report, rows
 
 MARKUP = "<img src=x onerror=console.log(1)>"

@@ -17,7 +17,7 @@ from ascend_assets.readers.kernel.check_log import read_check_log
 from ascend_assets.readers.kernel.printf_dump import decode_dump
 from ascend_assets.synthetic import kernel_printf as dumps
 from ascend_assets.synthetic.kernel_evidence import write_kernel_evidence
-from ascend_assets.workflows.kernel import analyze_kernel
+from ascend_assets.workflows.kernel.analysis import analyze_kernel
 from tests.kernel.helpers import OUT_OF_BOUNDS, report
 
 SEEDS = st.integers(0, 2**32)

@@ -12,7 +12,7 @@ from ascend_assets.analysis.kernel.spans import Spans
 from ascend_assets.files import write_files
 from ascend_assets.readers.kernel import sim_dump_lines, sim_trace
 from ascend_assets.synthetic import kernel_simulator as sim
-from ascend_assets.workflows.kernel import analyze_kernel
+from ascend_assets.workflows.kernel.analysis import analyze_kernel
 from tests.kernel.helpers import one, read_only, rows, simulate, statuses
 
 NAME = "core0.veccore0"

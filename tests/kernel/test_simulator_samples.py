@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 from ascend_assets.analysis.kernel.activity import activities
-from ascend_assets.workflows.kernel import analyze_kernel
+from ascend_assets.workflows.kernel.analysis import analyze_kernel
 from tests.kernel.helpers import one, read_only, rows, statuses
 
 

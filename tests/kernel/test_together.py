@@ -12,10 +12,10 @@ from ascend_assets.defs.project import build_definitions
 from ascend_assets.model.kernel.names import name_key
 from ascend_assets.synthetic.kernel_evidence import write_kernel_evidence
 from ascend_assets.synthetic.run import RunSpec, write_run
+from ascend_assets.workflows.history.query import query
 from ascend_assets.workflows.home import open_home
-from ascend_assets.workflows.kernel import analyze_kernel
-from ascend_assets.workflows.query import query
-from ascend_assets.workflows.status import status
+from ascend_assets.workflows.kernel.analysis import analyze_kernel
+from ascend_assets.workflows.watching.status import status
 from tests.kernel.helpers import report
 
 

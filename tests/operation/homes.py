@@ -13,11 +13,11 @@ from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
 from ascend_assets.store.registry import open_registry
 from ascend_assets.synthetic.run import RunSpec, write_run
 from ascend_assets.workflows.analysis import analyze
-from ascend_assets.workflows.backlog import find_backlog
 from ascend_assets.workflows.home import open_home
-from ascend_assets.workflows.making import making
-from ascend_assets.workflows.standing import standings
-from ascend_assets.workflows.stored_digests import Engine
+from ascend_assets.workflows.making.run import making
+from ascend_assets.workflows.making.stored_digests import Engine
+from ascend_assets.workflows.watching.backlog import find_backlog
+from ascend_assets.workflows.watching.standing import standings
 
 SMALL = RunSpec(ranks=2, layers=1, steps=2)
 

@@ -5,7 +5,7 @@ from contextlib import closing
 import pytest
 
 from ascend_assets.store.marker import Marker, write_marker
-from ascend_assets.workflows.report_server import serving_reports
+from ascend_assets.workflows.serving.report_server import serving_reports
 
 
 @pytest.fixture

@@ -5,7 +5,7 @@ from html.parser import HTMLParser
 import pandas as pd
 
 from ascend_assets.model.pipes import RATIOS
-from ascend_assets.report.run_tables import TABLES
+from ascend_assets.report.run.tables import TABLES
 
 DECLARED = {table.name: table for table in TABLES}
 HOSTILE = '<script>console.log("run")</script><img src=x onerror=alert(1)>"\'&\x1b[2J\x00'

@@ -1,7 +1,7 @@
 import pytest
 
 from ascend_assets.data import LANGUAGES
-from ascend_assets.report.run_report import run_report_html
+from ascend_assets.report.run.page import run_report_html
 from tests.report import tables as made
 from tests.report.tables import HOSTILE, run_tables
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 from ascend_assets.report import formats
 from ascend_assets.report.charts import Plot, linear_axis, log_axis, round_ticks
-from ascend_assets.report.run_headline import rank_list
+from ascend_assets.report.run.headline import rank_list
 
 
 @pytest.mark.parametrize(

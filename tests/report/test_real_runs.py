@@ -3,7 +3,7 @@
 import pytest
 
 from ascend_assets.data import LANGUAGES
-from ascend_assets.report.run_report import run_report_html
+from ascend_assets.report.run.page import run_report_html
 from ascend_assets.synthetic.run import RunSpec, Slowdown, write_run
 from ascend_assets.workflows.analysis import analyze
 from tests.report.tables import parsed

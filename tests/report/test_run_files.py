@@ -9,9 +9,9 @@ from rich.cells import cell_len
 
 from ascend_assets.model.message import Message, Problem
 from ascend_assets.report import workbook
-from ascend_assets.report.run_files import run_documents
-from ascend_assets.report.run_index import IndexEntry, index_html
-from ascend_assets.report.terminal import run_summary
+from ascend_assets.report.run.files import run_documents
+from ascend_assets.report.run.index import IndexEntry, index_html
+from ascend_assets.report.run.terminal import run_summary
 from tests.report import tables as made
 from tests.report.tables import DECLARED, HOSTILE, parsed, run_tables, typed
 

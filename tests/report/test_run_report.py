@@ -4,7 +4,7 @@ import pytest
 from ascend_assets.data import LANGUAGES
 from ascend_assets.model.pipes import RATIOS
 from ascend_assets.report.anchors import operator_anchor
-from ascend_assets.report.run_report import run_report_html
+from ascend_assets.report.run.page import run_report_html
 from tests.report import tables as made
 from tests.report.tables import DECLARED, HOSTILE, parsed, run_tables, typed
 

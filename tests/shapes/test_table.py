@@ -14,7 +14,8 @@ AT_PEAK = (4096, 1000, 33000)
 
 
 def table(kinds, options=None, **digest):
-    return SHAPES.validate(shape_table(digest_of(kinds, **digest), options or Options()))
+    pivot = pd.DataFrame({"OP Type": ["MatMulV3"]})
+    return SHAPES.validate(shape_table(digest_of(kinds, **digest), pivot, options or Options()))
 
 
 def test_rates_come_from_the_mean_time_of_a_call():

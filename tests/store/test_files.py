@@ -16,8 +16,8 @@ from ascend_assets.store.digests import load_digest, save_digest
 from ascend_assets.store.locks import is_held, locked
 from ascend_assets.store.tables import read_table, stamp_of
 from ascend_assets.workflows.home import open_home
-from ascend_assets.workflows.standing import standings
-from ascend_assets.workflows.storing import save_table
+from ascend_assets.workflows.making.storing import save_table
+from ascend_assets.workflows.watching.standing import standings
 from tests.operation.homes import shift_time, write_night
 
 OLD = Table("t", (Column("name", "text"), Column("ns", "int"), Column("dropped", "float")))

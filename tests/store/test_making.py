@@ -6,8 +6,8 @@ import pytest
 
 from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
 from ascend_assets.model.errors import InputError
-from ascend_assets.workflows.standing import standings
-from ascend_assets.workflows.status import status
+from ascend_assets.workflows.watching.standing import standings
+from ascend_assets.workflows.watching.status import status
 from tests.operation.homes import (
     assert_tables_equal_analyze,
     configured,

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import pytest
 
-from ascend_assets.workflows.standing import standings
-from ascend_assets.workflows.status import status
-from ascend_assets.workflows.survey import Patience, survey
+from ascend_assets.workflows.watching.standing import standings
+from ascend_assets.workflows.watching.status import status
+from ascend_assets.workflows.watching.survey import Patience, survey
 from tests.operation.homes import (
     configured,
     copy_capture,
@@ -187,7 +187,9 @@ def test_a_survey_with_no_time_left_still_gets_further(home, root, monkeypatch):
     write_night(root / "llm", ranks=4)
     home.remember([root])
     clock = iter(range(0, 10**6, 10))
-    monkeypatch.setattr("ascend_assets.workflows.survey.time.monotonic", lambda: next(clock))
+    monkeypatch.setattr(
+        "ascend_assets.workflows.watching.survey.time.monotonic", lambda: next(clock)
+    )
     sizes = []
     for _ in range(4):
         survey(home, Patience(0), budget_seconds=0)
@@ -198,7 +200,7 @@ def test_a_survey_with_no_time_left_still_gets_further(home, root, monkeypatch):
 def test_an_unchanged_capture_is_not_opened_again(home, root, monkeypatch):
     write_night(root / "llm")
     first = register(home, root)
-    monkeypatch.delattr("ascend_assets.workflows.survey.describe")
+    monkeypatch.delattr("ascend_assets.workflows.watching.survey.describe")
     assert register(home, root) == first
 
 

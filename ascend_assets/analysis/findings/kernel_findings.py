@@ -49,10 +49,10 @@ def by_group(
     ]
 
 
-def first_call(facts: Facts, rank: int, kind: int) -> tuple[str, int | None]:
+def first_call(facts: Facts, rank: int, kind: int) -> tuple[str, int]:
     totals = facts.digest.totals
     first = totals[(totals["rank"] == rank) & (totals["kind"] == kind)].iloc[0]
-    return first["file"], first["row"] or None  # A database row id can be 0.
+    return first["file"], first["row"]
 
 
 def _claims(picked: pd.DataFrame, group: "pd.Series[Any]", facts: Facts) -> pd.DataFrame:

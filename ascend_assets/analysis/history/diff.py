@@ -174,7 +174,8 @@ def _warnings(
             yield Message(f"diff.unlike.{change.kind}", dict(values))
     ranks = {"base": int(base.overview["ranks_read"]), "new": int(new.overview["ranks_read"])}
     if ranks["base"] != ranks["new"]:
-        key = "fewer_ranks" if _lacks_ranks(base, new) else "other_ranks"
+        key = "base_fewer_ranks" if _lacks_ranks(new, base) else "other_ranks"
+        key = "fewer_ranks" if _lacks_ranks(base, new) else key
         yield Message(f"diff.warning.{key}", dict(ranks))
     shared = kernels[~kernels["cause"].isin(("new", "gone"))]
     common = min(shared[name].sum() / (kernels[name].sum() or 1) for name in ("base_us", "new_us"))

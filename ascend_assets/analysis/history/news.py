@@ -6,6 +6,7 @@ from typing import Literal
 
 import pandas as pd
 
+from ascend_assets.analysis.history.nights import days_back
 from ascend_assets.data import thresholds
 
 
@@ -23,11 +24,10 @@ def current_news(
     tables: Mapping[str, pd.DataFrame], stragglers: pd.DataFrame, now: pd.Timestamp
 ) -> list[News]:
     limits, runs = thresholds("history")["notify"], tables["runs"]
-    retired = runs["started_at"].max() - pd.Timedelta(days=limits["current_days"])
+    retired = days_back(runs, now, limits["current_days"])
     last = runs.drop_duplicates("job", keep="last")
     last = last[~(last["started_at"] < retired)]
-    fresh = runs["started_at"] >= now - pd.Timedelta(hours=limits["news_hours"])
-    unusable = runs[(runs["trust"] == "unusable") & (fresh | runs["run"].isin(last["run"]))]
+    unusable = _unusable(runs, last, now - pd.Timedelta(hours=limits["news_hours"]))
     return [
         *_slowdowns(tables["slowdowns"], tables["regressions"], set(last["job"])),
         *(
@@ -38,6 +38,15 @@ def current_news(
             tables["repeat_stragglers"], stragglers.merge(runs[["run", "started_at"]]), retired
         ),
     ]
+
+
+def _unusable(runs: pd.DataFrame, last: pd.DataFrame, fresh_from: pd.Timestamp) -> pd.DataFrame:
+    unusable = runs[runs["trust"] == "unusable"]
+    # A capture can be too broken to record its time. It then sorts first, but may be last night's.
+    timed_jobs = last.dropna(subset="started_at")["job"]
+    untimed = unusable[unusable["started_at"].isna() & unusable["job"].isin(timed_jobs)]
+    newest = {*last["run"], *untimed.groupby("job")["run"].last()}
+    return unusable[(unusable["started_at"] >= fresh_from) | unusable["run"].isin(newest)]
 
 
 def _slowdowns(

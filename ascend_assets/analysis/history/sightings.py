@@ -2,16 +2,14 @@
 
 import pandas as pd
 
-from ascend_assets.analysis.history.nights import night_starts
+from ascend_assets.analysis.history.nights import days_back, night_starts
 from ascend_assets.data import thresholds
 
 
-def repeat_straggler_table(runs: pd.DataFrame, stragglers: pd.DataFrame) -> pd.DataFrame:
+def repeat_straggler_table(runs: pd.DataFrame, stragglers: pd.DataFrame, now: pd.Timestamp) -> pd.DataFrame:
     """A card is its host and device: its rank differs from job to job."""
     limits = thresholds("history")["stragglers"]
-    recent = runs[
-        runs["started_at"] >= runs["started_at"].max() - pd.Timedelta(days=limits["days"])
-    ]
+    recent = runs[runs["started_at"] >= days_back(runs, now, limits["days"])]
     seen = stragglers.merge(recent[["run", "started_at"]]).sort_values(["started_at", "run"])
     last_sound = runs[runs["sound"]].groupby("job")["started_at"].max()
     rows = []

@@ -16,7 +16,7 @@ _KEYS = ["op_type", "input_shapes", "output_shapes", "input_dtypes", "output_dty
 _PER_US_TO_TERA = 1e-6
 
 
-def shape_table(digest: Digest, options: Options) -> pd.DataFrame:
+def shape_table(digest: Digest, pivot: pd.DataFrame, options: Options) -> pd.DataFrame:
     """One row per type, shapes and dtypes of every decodable family, largest total first."""
     peak = run_peak(digest, options)
     kinds = kind_totals(digest)
@@ -34,6 +34,7 @@ def shape_table(digest: Digest, options: Options) -> pd.DataFrame:
     rows = rows.join(decode_rows(rows, options.lang))
     microseconds = rows["mean_us"].where(rows["mean_us"] > 0)
     rows = rows.assign(
+        in_top_n=rows["op_type"].isin(pivot["OP Type"]),
         share=(rows["total_us"] / kinds["total_us"].sum()).clip(upper=1),
         tflops=rows["flops"].astype(float) / microseconds * _PER_US_TO_TERA,
         tbps=rows["bytes"].astype(float) / microseconds * _PER_US_TO_TERA,

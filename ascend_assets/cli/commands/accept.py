@@ -24,8 +24,8 @@ def command(
       ascend-assets accept llm-pretrain
     """
     from ascend_assets.report.data_table import records
-    from ascend_assets.report.history_words import one_line, slowdown_event
-    from ascend_assets.workflows.history import accept_baseline
+    from ascend_assets.report.history.words import one_line, slowdown_event
+    from ascend_assets.workflows.history.refresh import accept_baseline
 
     run, ended = accept_baseline(name, home, undo=undo)
     key = "undone" if undo else "done" if len(ended) else "nothing_open"

@@ -65,7 +65,7 @@ def command(
     """
     chosen_steps, chosen_ranks = _numbers(steps, "--steps"), _numbers(ranks, "--ranks")
 
-    from ascend_assets.report.terminal import run_summary
+    from ascend_assets.report.run.terminal import run_summary
     from ascend_assets.workflows.analysis import analyze
 
     with progress(text("analyze.reading", lang)) as on_progress:

@@ -11,9 +11,9 @@ from ascend_assets.cli.flags import Home as HomeFlag
 from ascend_assets.data import text
 
 if TYPE_CHECKING:
-    from ascend_assets.workflows.backlog import Backlog
     from ascend_assets.workflows.home import Home
-    from ascend_assets.workflows.tasks import Task
+    from ascend_assets.workflows.watching.backlog import Backlog
+    from ascend_assets.workflows.watching.tasks import Task
 
 _WAITING_SHOWN = 10
 
@@ -36,9 +36,9 @@ def command(
     Example:
       ascend-assets backfill /data/profiles --home ./home
     """
-    from ascend_assets.workflows import backlog as backlogs
     from ascend_assets.workflows.home import open_home
-    from ascend_assets.workflows.tasks import closing_tasks, run_task
+    from ascend_assets.workflows.watching import backlog as backlogs
+    from ascend_assets.workflows.watching.tasks import closing_tasks, run_task
 
     opened = open_home(home)
     lang = opened.settings.lang
@@ -74,8 +74,8 @@ def _execute(home: "Home", tasks: Sequence["Task"], in_order: bool = False) -> l
 def _report(backlog: "Backlog", tasks: Sequence["Task"], failed: Sequence["Task"]) -> bool:
     """Explain all that is not in order, and tell whether everything could be used."""
     from ascend_assets.store.history import read_last_round
-    from ascend_assets.workflows.enrolling import UNREADABLE
-    from ascend_assets.workflows.status import capture_statuses, root_status, run_status
+    from ascend_assets.workflows.watching.enrolling import UNREADABLE
+    from ascend_assets.workflows.watching.status import capture_statuses, root_status, run_status
 
     home, lang = backlog.home, backlog.home.settings.lang
     roots, runs = backlog.roots(), backlog.standings()

@@ -35,8 +35,8 @@ def command(
     if fail_above is not None and not math.isfinite(fail_above):
         raise UsageError("diff.bad_percent", value=str(fail_above))
 
-    from ascend_assets.report.diff_report import diff_summary
-    from ascend_assets.workflows.diff import diff
+    from ascend_assets.report.history.diff_report import diff_summary
+    from ascend_assets.workflows.history.diff import diff
 
     result = diff(base, new, home=home, lang=lang)
     for warning in result.comparison.warnings:

@@ -9,7 +9,7 @@ from ascend_assets.data import Language, text
 from ascend_assets.files import default_output
 
 if TYPE_CHECKING:
-    from ascend_assets.workflows.kernel import KernelResult
+    from ascend_assets.workflows.kernel.analysis import KernelResult
 
 _PROBLEMS_SHOWN = 12
 
@@ -32,7 +32,7 @@ def command(
       ascend-assets kernel ./OPPROF_20260101120000_ABCDEFGHIJKLMNOP --source ./op_kernel
     """
     from ascend_assets.report.kernel.terminal import kernel_summary
-    from ascend_assets.workflows.kernel import analyze_kernel
+    from ascend_assets.workflows.kernel.analysis import analyze_kernel
 
     with progress(text("kernel.command.reading", lang)) as on_progress:
         result = analyze_kernel(path, source=source, lang=lang, on_progress=on_progress)

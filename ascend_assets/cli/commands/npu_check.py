@@ -43,8 +43,8 @@ def command(
       ascend-assets npu-check --tool memcheck --tool synccheck --operator Add -- ./add_demo 4096
     """
     from ascend_assets.report.kernel.terminal import check_summaries
-    from ascend_assets.workflows.kernel import analyze_kernel, source_folder
-    from ascend_assets.workflows.kernel_npu_check import run_npu_check
+    from ascend_assets.workflows.kernel.analysis import analyze_kernel, source_folder
+    from ascend_assets.workflows.kernel.npu_check import run_npu_check
 
     source_folder(source)  # A wrong folder should not cost a run.
     log = run_npu_check(

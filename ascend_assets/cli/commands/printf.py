@@ -60,7 +60,7 @@ def command(
     """
     from ascend_assets.model.kernel.printf import Dump, RecordFilter
     from ascend_assets.model.kernel.reading import contents
-    from ascend_assets.workflows.kernel_printf import export_tensors, read_printf
+    from ascend_assets.workflows.kernel.printf import export_tensors, read_printf
 
     wanted = RecordFilter(
         cores=tuple(map(_core, core or ())),
@@ -100,7 +100,7 @@ def _index(value: str, flag: str) -> tuple[int, ...]:
 
 
 def _default_path(lang: Language) -> Path:
-    from ascend_assets.workflows.kernel_printf import runtime_dump_folders
+    from ascend_assets.workflows.kernel.printf import runtime_dump_folders
 
     first, *others = runtime_dump_folders()
     for other in others:

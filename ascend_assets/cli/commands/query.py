@@ -34,10 +34,12 @@ def command(
         raise UsageError("query.usage")
 
     from ascend_assets.report.query_output import FORMATS
-    from ascend_assets.workflows.query import list_columns, list_tables, query
+    from ascend_assets.workflows.history.query import list_columns, list_tables, query
 
     if sql is not None:
-        rows = query(sys.stdin.read() if sql == "-" else sql, home)
+        if sql == "-":
+            sql = sys.stdin.buffer.read().decode("utf-8-sig", "surrogateescape")
+        rows = query(sql, home)
     else:
         rows = list_tables(lang) if columns is None else list_columns(columns, lang)
     sys.stdout.write(FORMATS[output_format](rows))

@@ -13,7 +13,7 @@ from ascend_assets.cli.flags import Home, HomeLang
 from ascend_assets.data import Language, text
 
 if TYPE_CHECKING:
-    from ascend_assets.workflows.status import CaptureStatus, RunStatus, Status
+    from ascend_assets.workflows.watching.status import CaptureStatus, RunStatus, Status
 
 _MOST_READY_LISTED = 64
 
@@ -35,8 +35,8 @@ def command(
       ascend-assets status --home ./home
     """
     from ascend_assets.workflows.home import open_home
-    from ascend_assets.workflows.serving import now_serving
-    from ascend_assets.workflows.status import status
+    from ascend_assets.workflows.serving.note import now_serving
+    from ascend_assets.workflows.watching.status import status
 
     opened = open_home(home, create=False)
     lang = lang or opened.settings.lang

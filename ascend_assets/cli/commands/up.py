@@ -19,8 +19,8 @@ from ascend_assets.model.errors import InputError
 
 if TYPE_CHECKING:
     from ascend_assets.workflows.home import Home
-    from ascend_assets.workflows.processes import ProcessGroup
-    from ascend_assets.workflows.serving import Serving
+    from ascend_assets.workflows.serving.note import Serving
+    from ascend_assets.workflows.serving.processes import ProcessGroup
 
 _POLL_SECONDS = 0.2
 # `status` takes the lock for an instant, to see whether we hold it.
@@ -57,9 +57,9 @@ def command(
       ascend-assets up --demo
     """
     with contextlib.suppress(KeyboardInterrupt), _stopping_on_signals():
-        from ascend_assets.workflows.demo_home import demo_home_path
         from ascend_assets.workflows.home import open_home
-        from ascend_assets.workflows.listening import listen, listen_beside
+        from ascend_assets.workflows.serving.demo_home import demo_home_path
+        from ascend_assets.workflows.serving.listening import listen, listen_beside
 
         opened = open_home(demo_home_path(home) if demo else home)
         with _alone_on(opened), listen(host, port, "--port") as ui:
@@ -76,10 +76,10 @@ def _serve(
     home: "Home", roots: list[Path], ui: socket.socket, reports: socket.socket, demo: bool
 ) -> None:
     from ascend_assets.defs.services import dagster_processes, start_dagster
-    from ascend_assets.workflows.demo_home import demo_root
-    from ascend_assets.workflows.listening import url_of
-    from ascend_assets.workflows.report_server import serving_reports
-    from ascend_assets.workflows.serving import Serving, note_serving
+    from ascend_assets.workflows.serving.demo_home import demo_root
+    from ascend_assets.workflows.serving.listening import url_of
+    from ascend_assets.workflows.serving.note import Serving, note_serving
+    from ascend_assets.workflows.serving.report_server import serving_reports
 
     address, port = ui.getsockname()[:2]
     report_url = url_of(address, reports.getsockname()[1])
@@ -102,8 +102,8 @@ def _serve(
 
 
 def _warn_of_setup(home: "Home", address: str, demo: bool) -> None:
-    from ascend_assets.workflows.dask_cluster import require_dask
-    from ascend_assets.workflows.listening import is_loopback
+    from ascend_assets.workflows.making.dask_cluster import require_dask
+    from ascend_assets.workflows.serving.listening import is_loopback
 
     lang = home.settings.lang
     if home.settings.dask_scheduler:
@@ -137,7 +137,7 @@ def _wait_until(group: "ProcessGroup", condition: Callable[[], bool]) -> None:
 @contextlib.contextmanager
 def _alone_on(home: "Home") -> Iterator[None]:
     from ascend_assets.store.locks import locked
-    from ascend_assets.workflows.serving import last_serving, up_lock_file
+    from ascend_assets.workflows.serving.note import last_serving, up_lock_file
 
     with locked(up_lock_file(home), _LOCK_SECONDS) as acquired:
         if not acquired:

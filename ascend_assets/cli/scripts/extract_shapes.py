@@ -51,8 +51,8 @@ def _extract(
     pattern: list[str],
     lang: Language,
 ) -> None:
-    from ascend_assets.report.shape_records import records_bytes
-    from ascend_assets.workflows.legacy_shapes import extract_shapes
+    from ascend_assets.report.legacy.shape_records import records_bytes
+    from ascend_assets.workflows.legacy.shapes import extract_shapes
 
     records = extract_shapes(
         input, output, op=op, html_file=html_file, patterns=pattern, lang=lang, tell=on_stderr(lang)

@@ -64,7 +64,7 @@ def _run(
 ) -> None:
     options = Options(top_n, lang, chip)
 
-    from ascend_assets.workflows import legacy_stages
+    from ascend_assets.workflows.legacy import stages as legacy_stages
 
     job = {
         "selector": legacy_stages.select_operators,

@@ -1,7 +1,7 @@
 """The table of decoded shapes and their efficiency, and the files that are cut from it."""
 
 from ascend_assets.model.pipes import BOUNDS, RATIOS, WEIGHTED_RATIOS
-from ascend_assets.model.table import Column, Table
+from ascend_assets.model.table import Column, Table, read_from_captures
 
 FAMILY_SIZES = {
     "matmul": ("batch", "m", "k", "n", "groups"),
@@ -17,39 +17,33 @@ FAMILY_SIZES = {
 """The size columns that a family's own file keeps. A family that is not listed keeps them all."""
 SIZES = tuple(dict.fromkeys(size for sizes in FAMILY_SIZES.values() for size in sizes))
 
-_TYPE = ("operators.OP Type",)
-_SHAPES = ("op_analysis_details.Input Shapes",)
-_CALLS = ("operators.Count",)
-_TIME = ("operators.Total Duration(us)",)
-_RATE = (*_SHAPES, *_CALLS, *_TIME)
-
 SHAPES = Table(
     "shapes",
-    (
-        Column("op_type", "text", required=True, sources=_TYPE),
-        Column("input_shapes", "text", sources=_SHAPES),
+    read_from_captures(
+        Column("op_type", "text", required=True),
+        Column("input_shapes", "text"),
         Column("output_shapes", "text"),
-        Column("calls", "int", required=True, low=1, sources=_CALLS),
-        Column("total_us", "float", required=True, low=0, sources=_TIME),
-        *(Column(size, "int", low=0, sources=_SHAPES) for size in SIZES),
-        Column("flops", "int", low=0, sources=_SHAPES),
-        Column("tflops", "float", low=0, sources=_RATE),
-        Column("mfu", "float", low=0, high=1, sources=_RATE),
-        Column("error", "text", sources=_SHAPES),
-        Column("family", "text", required=True, sources=_TYPE),
-        Column("label", "text", sources=_SHAPES),
-        Column("rule", "text", sources=_SHAPES),
-        Column("ambiguous", "bool", sources=_SHAPES),
+        Column("calls", "int", required=True, low=1),
+        Column("total_us", "float", required=True, low=0),
+        *(Column(size, "int", low=0) for size in SIZES),
+        Column("flops", "int", low=0),
+        Column("tflops", "float", low=0),
+        Column("mfu", "float", low=0, high=1),
+        Column("error", "text"),
+        Column("family", "text", required=True),
+        Column("label", "text"),
+        Column("rule", "text"),
+        Column("ambiguous", "bool"),
         Column("note", "text"),
         Column("input_dtypes", "text"),
         Column("output_dtypes", "text"),
         Column("input_formats", "text"),
-        Column("core", "text", sources=("operators.Core Type",)),
-        Column("mean_us", "float", required=True, low=0, sources=(*_CALLS, *_TIME)),
-        Column("share", "float", low=0, high=1, sources=_TIME),
-        Column("flops_upper_bound", "bool", sources=_TYPE),
-        Column("bytes", "int", low=0, sources=_SHAPES),
-        Column("tbps", "float", low=0, sources=_RATE),
+        Column("core", "text"),
+        Column("mean_us", "float", required=True, low=0),
+        Column("share", "float", low=0, high=1),
+        Column("flops_upper_bound", "bool"),
+        Column("bytes", "int", low=0),
+        Column("tbps", "float", low=0),
         Column("peak_tflops", "float", low=0),
         Column("peak_source", "text", choices=("counters", "device_info", "chip_setting")),
         Column("bound", "text", choices=BOUNDS),
@@ -57,6 +51,7 @@ SHAPES = Table(
         *(Column(ratio, "float", low=0, high=1) for ratio in WEIGHTED_RATIOS),
         Column("source_file", "text"),
         Column("source_row", "int", low=0),
+        Column("in_top_n", "bool", required=True, sources=("op_analysis_details.OP Type",)),
     ),
 )
 

@@ -14,7 +14,7 @@ from ascend_assets.report.formats import number, visible
 from ascend_assets.report.kernel.checks import account, by_gravity
 from ascend_assets.report.kernel.overview import cards, limits
 from ascend_assets.report.kernel.parts import KernelTables, label, location, some_of
-from ascend_assets.report.terminal import aligned
+from ascend_assets.report.run.terminal import aligned
 
 _FINDINGS_SHOWN = 15
 _REPORTS_SHOWN = 3

@@ -1,0 +1,155 @@
+"""The morning page: what needs attention, and every job by the NPU time that it loses."""
+
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import pandas as pd
+from markupsafe import Markup
+
+from ascend_assets.data import Language, text, thresholds
+from ascend_assets.model.tables.history import JOBS, NEW_OPERATORS, REPEAT_STRAGGLERS
+from ascend_assets.report import formats
+from ascend_assets.report.data_table import Cell, DataTable, Field, Fields, Row, data_table, records
+from ascend_assets.report.history import words
+from ascend_assets.report.history.alerts import alerts
+from ascend_assets.report.history.links import Links
+from ascend_assets.report.history.trend import sparkline
+from ascend_assets.report.labels import label
+from ascend_assets.report.page import render
+
+_FINDING_LENGTH = 140
+
+
+@dataclass(frozen=True)
+class _Recent:
+    """A job's last runs, and their rows of `regressions` for the whole step."""
+
+    runs: list[Row]
+    steps: list[Row]
+
+
+def fleet_html(
+    tables: Mapping[str, pd.DataFrame], links: Links, lang: Language, problems: list[str]
+) -> str:
+    """`tables` are those of history. `problems` name the stored runs that had to be left out."""
+    jobs, runs, found = tables["jobs"], tables["runs"], alerts(tables, links, lang)
+    newest = runs["started_at"].max()
+    lately = newest - pd.Timedelta(days=thresholds("history")["pages"]["new_operator_days"])
+    operators, troubled = tables["new_operators"], {alert.job for alert in found}
+    return render(
+        "history/fleet.html",
+        lang,
+        job_count=len(jobs),
+        run_count=len(runs),
+        newest=newest,
+        lost_hours=jobs["lost_npu_hours"].sum(),
+        slower_jobs=Counter(jobs["status"]),
+        counts=Counter(alert.kind for alert in found),
+        alerts=found,
+        steady=[
+            j for j in jobs.loc[jobs["status"].isin(("ok", "improved")), "job"] if j not in troubled
+        ],
+        links=links,
+        problems=problems,
+        jobs=_job_table(jobs, _recent(runs, tables["regressions"]), links, lang),
+        cards=card_table(tables["repeat_stragglers"], links, lang),
+        operators=new_operator_table(operators[operators["started_at"] >= lately], links, lang),
+    )
+
+
+def card_table(cards: pd.DataFrame, links: Links, lang: Language) -> DataTable:
+    def state(row: Row) -> Cell:
+        key, tone = ("ongoing", "warning") if row["ongoing"] else ("cleared", "good")
+        return Cell(text(f"history.label.{key}", lang), tone=tone)
+
+    def last(row: Row) -> Cell:
+        return Cell(words.day(row["last_at"]), href=links.report(row["last_run"]))
+
+    field = Fields(REPEAT_STRAGGLERS, lang)
+    fields = [
+        *map(field, ("host", "device", "nights", "jobs")),
+        field("excess_share", formats.percent),
+        field("op_type"),
+        field("first_at", words.day),
+        field("last_at", cell=last),
+        field("ongoing", cell=state),
+    ]
+    return data_table(cards, fields, file="history/repeat_stragglers.csv")
+
+
+def new_operator_table(operators: pd.DataFrame, links: Links, lang: Language) -> DataTable:
+    def operator(row: Row) -> Cell:
+        return Cell(row["op_type"], href=links.report(row["run"], row["op_type"]))
+
+    def core(row: Row) -> Cell:
+        return Cell(formats.plain(row["core"]), tone="warning" if row["core"] == "AI_CPU" else None)
+
+    field = Fields(NEW_OPERATORS, lang)
+    fields = [
+        field("op_type", cell=operator),
+        field("core", cell=core),
+        field("job", cell=lambda row: Cell(row["job"], href=links.job(row["job"]))),
+        field("started_at", words.day),
+        field("value_us", formats.duration),
+        field("share", formats.percent),
+    ]
+    return data_table(operators, fields, file="history/new_operators.csv")
+
+
+def _recent(runs: pd.DataFrame, regressions: pd.DataFrame) -> dict[str, _Recent]:
+    shown = runs.groupby("job").tail(thresholds("history")["pages"]["fleet_trend_runs"])
+    steps = regressions[regressions["metric"].isin(("step", "call"))]
+    recent = {job: _Recent([], []) for job in shown["job"]}
+    for run in records(shown):
+        recent[run["job"]].runs.append(run)
+    for row in records(steps[steps["run"].isin(shown["run"])]):
+        recent[row["job"]].steps.append(row)
+    return recent
+
+
+def _job_table(
+    jobs: pd.DataFrame, recent: Mapping[str, _Recent], links: Links, lang: Language
+) -> DataTable:
+    def name(row: Row) -> Cell:
+        size = text("history.fleet.size", lang, npus=row["npus"], runs=row["runs"])
+        return Cell(row["job"], href=links.job(row["job"]), detail=size)
+
+    def trend(row: Row) -> Cell:
+        its = recent[row["job"]]
+        if not its.steps:
+            return Cell(formats.UNKNOWN)
+        same_unit = [step for step in its.steps if step["metric"] == its.steps[-1]["metric"]]
+        drawing = render("history/spark.html", lang, trend=sparkline(its.runs, same_unit))
+        return Cell(Markup(drawing.strip()))
+
+    def step(row: Row) -> Cell:
+        if not (steps := recent[row["job"]].steps):
+            return Cell(formats.UNKNOWN)
+        value, baseline = steps[-1]["value_us"], steps[-1]["baseline_us"]
+        shown = text(f"history.per.{steps[-1]['metric']}", lang, time=formats.duration(value))
+        return Cell(shown, value, detail=words.change(value, baseline) if baseline else None)
+
+    def last_run(row: Row) -> Cell:
+        late = text("history.label.overdue", lang) if row["overdue"] else None
+        shown = words.day(row["last_at"]) if row["last_at"] else row["last_run"]
+        return Cell(shown, href=links.report(row["last_run"]), detail=late)
+
+    def finding(row: Row) -> Cell:
+        hours = row["recoverable_npu_hours"]
+        worth = hours and text("history.fleet.worth", lang, hours=formats.figure(hours))
+        title = formats.shortened(formats.plain(row["top_finding"]), _FINDING_LENGTH)
+        return Cell(title, detail=worth)
+
+    field = Fields(JOBS, lang)
+    fields = [
+        field("job", cell=name),
+        field("status", cell=lambda row: words.status_label(row["status"], lang)),
+        field("lost_npu_hours", formats.figure),
+        Field.worded("history.field.trend", lang, trend),
+        Field.worded("history.field.step", lang, step, numeric=True),
+        field("last_at", cell=last_run),
+        field("trust", cell=lambda row: label("trust", row["trust"], lang)),
+        field("top_finding", cell=finding),
+    ]
+    return data_table(jobs, fields, limit=len(jobs), keep_empty=True)

@@ -1,0 +1,1 @@
+"""One run's page, summary and terminal text."""

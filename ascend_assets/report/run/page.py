@@ -1,0 +1,99 @@
+"""The page of one run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pandas as pd
+
+from ascend_assets.data import Language
+from ascend_assets.model.tables.findings import FINDINGS
+from ascend_assets.model.tables.operators import OP_TOTAL_DURATION
+from ascend_assets.model.tables.shapes import SHAPES
+from ascend_assets.model.tables.steps import SHARES
+from ascend_assets.report.data_table import records
+from ascend_assets.report.page import render
+from ascend_assets.report.run import cluster, headline, operators, shapes, sources, steps
+from ascend_assets.report.run.heat_map import heat_maps
+from ascend_assets.report.run.roofline import roofline
+from ascend_assets.report.run.tables import RunTables
+
+_FINDINGS_SHOWN = 50
+
+
+def run_report_html(
+    title: str,
+    tables: Mapping[str, pd.DataFrame],
+    lang: Language = "en",
+    links: Mapping[str, str] | None = None,
+) -> str:
+    """One self-contained page. A table that is not given counts as empty.
+
+    `links` holds the relative URLs of other pages: `fleet`, `job` and `kernel:<op type>`.
+    """
+    run, links = RunTables(tables), links or {}
+    return render(
+        "run/report.html",
+        lang,
+        title=title,
+        links=links,
+        overview=run.overview,
+        **_trust_and_verdict(run, lang),
+        **_findings(run),
+        **_ranks(run, lang),
+        **_operators(run, links, lang),
+    )
+
+
+def _trust_and_verdict(run: RunTables, lang: Language) -> dict[str, Any]:
+    notices = headline.notices(run, lang)
+    leading, others = headline.leading_notices(notices, lang)
+    return {
+        "verdict": headline.verdict(run, lang),
+        "shares": [run.triage[share] for share in SHARES] if run.triage else [],
+        "step_time": headline.step_time(run, lang),
+        "trust": headline.trust(run, lang),
+        "notices": leading,
+        "other_notices": others,
+        "health": sources.health_table(notices, lang),
+        "captures": sources.captures_table(run, lang),
+        "setup": sources.setup(run, lang),
+    }
+
+
+def _findings(run: RunTables) -> dict[str, Any]:
+    major, minor = run.findings(minor=False), run.findings(minor=True)
+    return {
+        "findings_sought": FINDINGS.name in run.frames,
+        "top_findings": run.top_findings,
+        "findings": records(major.head(_FINDINGS_SHOWN)),
+        "findings_total": len(major),
+        "minor_findings": records(minor.head(_FINDINGS_SHOWN)),
+        "minor_total": len(minor),
+    }
+
+
+def _ranks(run: RunTables, lang: Language) -> dict[str, Any]:
+    return {
+        "ranks": steps.ranks_table(run, lang),
+        "steps": steps.steps_table(run, lang),
+        "rank_chart": steps.rank_chart(run, lang),
+        "heat": heat_maps(run, lang),
+        "collectives": cluster.collectives_table(run, lang),
+        "groups": cluster.groups_table(run, lang),
+        "communication": cluster.communication_table(run, lang),
+        "stragglers": cluster.stragglers_table(run, lang),
+    }
+
+
+def _operators(run: RunTables, links: Mapping[str, str], lang: Language) -> dict[str, Any]:
+    measured = shapes.measured_shapes(run)
+    return {
+        "ranking": operators.ranking_table(run, links, lang),
+        "ranks_summed": operators.ranks_summed(run, lang),
+        "anchors": operators.operator_anchors(run),
+        "pivots": operators.pivots(run, links, lang),
+        "top_n": len(run[OP_TOTAL_DURATION]),
+        "efficiency": shapes.efficiency_table(measured, lang),
+        "undecoded": int(run[SHAPES]["error"].count()),
+        "roofline": roofline(measured, lang),
+    }

@@ -1,0 +1,1 @@
+"""Work across runs: diffs, regressions, notifications and queries."""

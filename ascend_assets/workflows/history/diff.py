@@ -1,0 +1,111 @@
+"""Comparing two runs, each a path or the key of a stored run."""
+
+import contextlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from ascend_assets.analysis.history.diff import compare
+from ascend_assets.catalog.run import RUN_OUTPUTS
+from ascend_assets.data import Language
+from ascend_assets.files import write_files
+from ascend_assets.model.comparison import Comparison, Side
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.options import Options
+from ascend_assets.model.tables.findings import STRAGGLERS
+from ascend_assets.model.tables.history import DIFF, STEP_COSTS
+from ascend_assets.model.tables.trust import HEALTH, OVERVIEW
+from ascend_assets.readers.captures.discovery import find_runs
+from ascend_assets.report.csv_file import csv_bytes
+from ascend_assets.report.data_table import records
+from ascend_assets.report.history.diff_report import DIFF_FILE, diff_html
+from ascend_assets.store.marker import read_marker
+from ascend_assets.store.tables import read_table
+from ascend_assets.workflows.analysis import read_run
+from ascend_assets.workflows.home import home_path, open_home
+
+_TABLES = (OVERVIEW, HEALTH, STEP_COSTS, STRAGGLERS)
+_RUNS_NAMED = 3
+
+
+@dataclass(frozen=True)
+class DiffResult:
+    comparison: Comparison
+    lang: Language
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """The rows of `diff.csv`, largest loss first."""
+        return self.comparison.table
+
+    def slower_than(self, percent: float) -> bool:
+        """Whether the step grew by more than `percent`."""
+        total = self.comparison.total
+        return round(total.delta_us - total.base_us * percent / 100, 3) > 0
+
+    def write(self, folder: str | PathLike[str]) -> Path:
+        """Write `diff.csv` and `diff.html` into `folder`; give the page to open."""
+        page = diff_html(self.comparison, self.lang).encode()
+        write_files(Path(folder), {f"{DIFF.name}.csv": csv_bytes(self.table), DIFF_FILE: page})
+        return Path(folder, DIFF_FILE)
+
+
+def diff(
+    base: str | PathLike[str],
+    new: str | PathLike[str],
+    *,
+    home: str | PathLike[str] | None = None,
+    lang: Language = "en",
+) -> DiffResult:
+    """Why a step of `new` takes longer than one of `base`, or less. Nothing is written.
+
+    Each is the path of one run or, if there is no such path, the key of a run stored in `home`.
+    """
+    options = Options(lang=lang)
+    comparison = compare(*(_side(os.fspath(name), home, options) for name in (base, new)))
+    DIFF.validate(comparison.table)
+    return DiffResult(comparison, lang)
+
+
+def _side(name: str, home: str | PathLike[str] | None, options: Options) -> Side:
+    tables = _read(Path(name), options) if os.path.lexists(name) else _stored(name, home)
+    if tables[STEP_COSTS.name].empty:
+        errors = tables[HEALTH.name].query("severity == 'error'")["message"]
+        raise InputError("diff.unusable", run=name, cause=next(iter(errors), ""))
+    overview = records(tables[OVERVIEW.name])[0]
+    return Side(name, overview, tables[STEP_COSTS.name], tables[STRAGGLERS.name])
+
+
+def _read(path: Path, options: Options) -> Mapping[str, pd.DataFrame]:
+    runs = find_runs(path).runs
+    if len(runs) > 1:
+        names = ", ".join(run.captures[0].name for run in runs[:_RUNS_NAMED])
+        raise InputError("diff.several_runs", path=str(path), count=len(runs), names=names)
+    known: dict[str, Any] = {"digest": read_run(runs[0], options.filter), "options": options}
+    outputs = {output.name: output for output in RUN_OUTPUTS}
+
+    def made(name: str) -> Any:
+        """Only what a diff reads: decoding shapes and finding fixes can take longer than that."""
+        if name not in known:
+            known[name] = outputs[name].compute({each: made(each) for each in outputs[name].inputs})
+        return known[name]
+
+    return {table.name: made(table.name) for table in _TABLES}
+
+
+def _stored(key: str, home: str | PathLike[str] | None) -> Mapping[str, pd.DataFrame]:
+    folder = None
+    if key == Path(key).name:
+        with contextlib.suppress(InputError):  # No home: the message below covers that too.
+            folder = open_home(home, create=False).store.run_folder(key)
+    marker = folder and read_marker(folder)
+    if not (folder and marker):
+        raise InputError("diff.no_such_run", name=key, home=str(home_path(home)))
+    if not marker.complete:
+        raise InputError("diff.being_made", run=key)
+    return {table.name: read_table(folder, table) for table in _TABLES}

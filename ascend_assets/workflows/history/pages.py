@@ -1,0 +1,181 @@
+"""Keeping the fleet page, the job pages and the diffs up to date, with the least work."""
+
+import contextlib
+import hashlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache, partial
+from importlib.metadata import version
+from typing import Any
+
+import pandas as pd
+
+from ascend_assets.analysis.history.diff import compare
+from ascend_assets.data import Language, thresholds
+from ascend_assets.files import write_file
+from ascend_assets.model.comparison import Side
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.message import Message
+from ascend_assets.model.tables.history import FLEET_REPORT, STEP_COSTS
+from ascend_assets.report.data_table import Row, records
+from ascend_assets.report.history.diff_report import diff_html
+from ascend_assets.report.history.fleet_page import fleet_html
+from ascend_assets.report.history.job_page import job_html
+from ascend_assets.report.history.links import FLEET_FILE, Links, diff_file
+from ascend_assets.store.across import Source, read_across
+from ascend_assets.store.folders import Store, StoredRun
+from ascend_assets.store.history import history_folder
+from ascend_assets.store.tables import read_table
+from ascend_assets.workflows.history.due import short_hash
+from ascend_assets.workflows.kernel.links import job_links
+from ascend_assets.workflows.making.links import job_page
+
+PAGES_VERSION = 1
+"""Raise it when a job page or a diff page changes: they are then all made again."""
+
+Tables = Mapping[str, pd.DataFrame]
+
+_BY_JOB = ("jobs", "runs", "regressions", "slowdowns", "new_operators")
+_RUNS_KEPT_IN_MEMORY = 4
+
+
+@dataclass(frozen=True)
+class _Page:
+    file: str
+    inputs: object
+    """Its `repr` stands for all that the page shows. None: the page is always made."""
+    make: Callable[[], str]
+
+
+def update_pages(
+    store: Store,
+    stored: Sequence[StoredRun],
+    tables: Tables,
+    stragglers: pd.DataFrame,
+    lang: Language,
+    problems: Sequence[Message],
+) -> tuple[list[Row], tuple[str, ...]]:
+    """Gives the rows of `fleet_report`, and the files that were written or removed."""
+    earlier = _earlier_listing(store)
+    bases = _diff_bases(tables["runs"], tables["regressions"])
+    wanted = _runs_worth_a_diff(tables)
+    diffed = {
+        run: base for run, base in bases.items() if run in wanted or diff_file(run) in earlier
+    }
+    links = Links({job: job_page(job) for job in tables["jobs"]["job"]}, diffed)
+    below = replace(links, up="../")
+    worded = [problem.render(lang) for problem in problems]
+    # In this order, a page never links to one that is not there yet.
+    pages = [
+        *_diff_pages(stored, tables["runs"], stragglers, diffed, below, lang),
+        *_job_pages(store, tables, bases, below, lang),
+        _Page(FLEET_FILE, None, partial(fleet_html, tables, links, lang, worded)),
+    ]
+    code = PAGES_VERSION, version("ascend-assets"), lang, thresholds("history")
+    updates = [_update(store, page, short_hash(code), earlier.get(page.file)) for page in pages]
+    gone = sorted(earlier.keys() - {page.file for page in pages})
+    for file in gone:
+        (store.results / file).unlink(missing_ok=True)
+    written = [row["file"] for row, changed in updates if changed]
+    return [row for row, _ in updates], (*written, *gone)
+
+
+def _earlier_listing(store: Store) -> dict[str, Row]:
+    with contextlib.suppress(InputError):  # Without it, the pages are just made again.
+        return {
+            row["file"]: row for row in records(read_table(history_folder(store), FLEET_REPORT))
+        }
+    return {}
+
+
+def _update(store: Store, page: _Page, code: str, earlier: Row | None) -> tuple[Row, bool]:
+    path = store.results / page.file
+    made_from = None if page.inputs is None else short_hash((code, page.inputs))
+    size = path.stat().st_size if path.is_file() else None
+    if made_from and earlier and (earlier["made_from"], earlier["size_bytes"]) == (made_from, size):
+        return earlier, False
+    content = page.make().encode()
+    changed = size != len(content) or path.read_bytes() != content
+    if changed:
+        write_file(path, content)
+    digest = hashlib.sha256(content).hexdigest()
+    row = {"file": page.file, "size_bytes": len(content), "sha256": digest, "made_from": made_from}
+    return row, changed
+
+
+def _diff_bases(runs: pd.DataFrame, regressions: pd.DataFrame) -> dict[str, str]:
+    """A flagged run is diffed against the run before its slowdown began; others, the previous."""
+    previous = dict(runs[["run", "previous_run"]].dropna().to_numpy())
+    flagged = regressions.dropna(subset="first_run").sort_values("step_share", kind="stable")
+    began = dict(flagged[["run", "first_run"]].to_numpy())
+    return {run: previous[began.get(run, run)] for run in previous}
+
+
+def _runs_worth_a_diff(tables: Tables) -> set[str]:
+    """A backfill of years must not cost a page for each old run. Night by night, all get one."""
+    runs, slowdowns = tables["runs"].dropna(subset="previous_run"), tables["slowdowns"]
+    limits = thresholds("history")["pages"]
+    if len(runs) <= limits["all_diffs_up_to"]:
+        return set(runs["run"])
+    newest = runs.sort_values(["started_at", "run"], na_position="first")["run"]
+    return {
+        *newest.tail(limits["newest_diffs"]),
+        *runs.groupby("job")["run"].last(),
+        *slowdowns.loc[slowdowns["leads"] & (slowdowns["outcome"] != "passed"), "first_run"],
+    }
+
+
+def _diff_pages(
+    stored: Sequence[StoredRun],
+    runs: pd.DataFrame,
+    stragglers: pd.DataFrame,
+    bases: Mapping[str, str],
+    links: Links,
+    lang: Language,
+) -> Iterator[_Page]:
+    by_key = {run.key: run for run in stored}
+    overviews = {
+        row["run"]: row for row in records(runs[runs["run"].isin({*bases, *bases.values()})])
+    }
+
+    @lru_cache(_RUNS_KEPT_IN_MEMORY)
+    def side(key: str) -> Side:
+        costs = read_across(STEP_COSTS, [Source.of_run(by_key[key])])
+        return Side(key, overviews[key], costs, stragglers[stragglers["run"] == key])
+
+    def make(base: str, new: str) -> str:
+        urls = {"base": links.report(base), "new": links.report(new), "fleet": links.fleet}
+        urls["job"] = links.job(overviews[new]["job"])
+        return diff_html(compare(side(base), side(new)), lang, urls)
+
+    for new, base in bases.items():
+        inputs = [(key, by_key[key].marker.made_at) for key in (base, new)]
+        yield _Page(diff_file(new), inputs, partial(make, base, new))
+
+
+def _job_pages(
+    store: Store, tables: Tables, bases: Mapping[str, str], links: Links, lang: Language
+) -> Iterator[_Page]:
+    cards = tables["repeat_stragglers"]
+    positions: dict[str, Mapping[Any, Any]] = {
+        name: tables[name].groupby("job").indices for name in _BY_JOB
+    }
+    hashes = {
+        name: pd.util.hash_pandas_object(tables[name], index=False).to_numpy()
+        for name in (*_BY_JOB, "repeat_stragglers")
+    }
+    keys, jobs_of_cards = tables["runs"]["run"].to_numpy(), [f", {j}, " for j in cards["jobs"]]
+
+    def make(rows: Mapping[str, Any], kernels: Sequence[tuple[str, str]]) -> str:
+        own = {name: tables[name].take(at) for name, at in rows.items()}
+        return job_html(own, bases, links, lang, kernels)
+
+    for job, file in links.job_files.items():
+        rows = {name: positions[name].get(job, []) for name in _BY_JOB}
+        rows["repeat_stragglers"] = [
+            at for at, its in enumerate(jobs_of_cards) if f", {job}, " in its
+        ]
+        inputs = [hashes[name][at].tobytes() for name, at in rows.items()]
+        diffed = [key in links.diffed_runs for key in keys[rows["runs"]]]
+        kernels = job_links(store, job, lang)
+        yield _Page(file, (inputs, diffed, kernels), partial(make, rows, kernels))

@@ -1,0 +1,124 @@
+"""Read-only SQL over every stored table.
+
+DuckDB gets the tables as Arrow datasets, and no access to files, extensions or the network.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from os import PathLike
+from typing import Any
+
+import duckdb
+import pandas as pd
+
+from ascend_assets.catalog.history import FLEET_OUTPUT, HISTORY_OUTPUTS
+from ascend_assets.catalog.kernel import KERNEL_DOCUMENTS, KERNEL_OUTPUTS
+from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
+from ascend_assets.data import Language, column_text
+from ascend_assets.model.errors import InputError, UsageError
+from ascend_assets.model.table import Table
+from ascend_assets.store.across import RUN_LABELS, Source, dataset
+from ascend_assets.store.folders import Store
+from ascend_assets.store.history import history_folder
+from ascend_assets.workflows.home import open_home
+
+_SEALED: dict[str, Any] = {
+    "enable_external_access": False,
+    "autoinstall_known_extensions": False,
+    "autoload_known_extensions": False,
+    "allow_persistent_secrets": False,
+    "python_enable_replacements": False,
+    "temp_directory": "",
+}
+# A SELECT that holds a PIVOT has the type MULTI, which some other statements have too.
+_SELECT_START = re.compile(
+    r"(?:[\s(]|--[^\n]*|/\*.*?\*/)*+(PIVOT|SELECT|FROM|WITH)\b", re.IGNORECASE | re.DOTALL
+)
+_UNDECODED_BYTE = re.compile("[\ud800-\udfff]")
+_MISTAKES = (duckdb.ParserException, duckdb.BinderException, duckdb.CatalogException)
+
+
+@dataclass(frozen=True)
+class _Area:
+    """Tables that lie in the same folders."""
+
+    tables: Sequence[Table]
+    labels: Sequence[str] = ()
+    """The columns that say which folder a row is from."""
+
+
+_RUNS = _Area([*(output.table for output in RUN_OUTPUTS), RUN_DOCUMENTS.table], RUN_LABELS)
+_HISTORY = _Area([output.table for output in (*HISTORY_OUTPUTS, FLEET_OUTPUT)])
+_KERNELS = _Area([*(output.table for output in KERNEL_OUTPUTS), KERNEL_DOCUMENTS.table], RUN_LABELS)
+_AREAS = (_HISTORY, _RUNS, _KERNELS)
+
+
+def query(
+    sql: str, home: str | PathLike[str] | None = None, *, parameters: Sequence[object] = ()
+) -> pd.DataFrame:
+    """The result of one SELECT in DuckDB's dialect. `parameters` fill its `?` marks."""
+    if _UNDECODED_BYTE.search(sql):
+        raise UsageError("query.not_utf8")
+    store = open_home(home, create=False).store
+    with duckdb.connect(config=_SEALED) as connection:
+        for area, sources in _sources(store):
+            for table in area.tables:
+                connection.register(table.name, dataset(table, sources, area.labels))
+        connection.execute("SET TimeZone = 'UTC'; SET lock_configuration = true")
+        try:
+            _check_reads_only(connection.extract_statements(sql))
+            return _frame(connection.execute(sql, parameters))
+        except duckdb.PermissionException:
+            raise UsageError("query.outside") from None
+        except _MISTAKES as error:
+            raise UsageError("query.wrong", cause=str(error)) from None
+        except duckdb.Error as error:
+            raise InputError("query.failed", cause=str(error)) from None
+
+
+def stored_table(name: str, home: str | PathLike[str] | None = None) -> pd.DataFrame:
+    """One table of all runs, as `SELECT * FROM name` gives it."""
+    return query(f'SELECT * FROM "{_named(name)[1].name}"', home)
+
+
+def list_tables(lang: Language = "en") -> pd.DataFrame:
+    """The tables that a query can name, and what each holds."""
+    rows = [(table.name, table.describe(lang)) for area in _AREAS for table in area.tables]
+    return pd.DataFrame(rows, columns=["table", "description"])
+
+
+def list_columns(name: str, lang: Language = "en") -> pd.DataFrame:
+    """The columns of one table, their types and their meanings."""
+    area, table = _named(name)
+    kinds = dict.fromkeys(area.labels, "text") | {c.name: c.kind for c in table.columns}
+    rows = [(column, kind, column_text(name, column, lang)) for column, kind in kinds.items()]
+    return pd.DataFrame(rows, columns=["column", "type", "description"])
+
+
+def _frame(result: duckdb.DuckDBPyConnection) -> pd.DataFrame:
+    """A date stays a date, and a sum of integers, which has 128 bits in DuckDB, an integer."""
+    is_wide = [str(column[1]) == "HUGEINT" for column in result.description]
+    frame = result.df(date_as_object=True)
+    exact = [name for name in frame.columns[is_wide] if not (frame[name].abs() >= 2**53).any()]
+    return frame.astype(dict.fromkeys(exact, "Int64"))
+
+
+def _sources(store: Store) -> Iterator[tuple[_Area, list[Source]]]:
+    yield _HISTORY, [Source(history_folder(store), {})]
+    yield _RUNS, [Source.of_run(run) for run in store.complete_runs()]
+    yield _KERNELS, [Source.of_run(piece) for piece in store.complete_kernels()]
+
+
+def _named(name: str) -> tuple[_Area, Table]:
+    tables = {table.name: (area, table) for area in _AREAS for table in area.tables}
+    if name not in tables:
+        raise UsageError("query.no_such_table", name=name, tables=", ".join(tables))
+    return tables[name]
+
+
+def _check_reads_only(statements: Sequence[duckdb.Statement]) -> None:
+    kinds, types = [statement.type for statement in statements], duckdb.StatementType
+    is_pivot = kinds == [types.MULTI] and _SELECT_START.match(statements[0].query)
+    if kinds != [types.SELECT] and not is_pivot:
+        raise UsageError("query.only_select")

@@ -1,0 +1,1 @@
+"""Kernel evidence, once or under a watched root."""

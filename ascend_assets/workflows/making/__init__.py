@@ -1,0 +1,1 @@
+"""Making a registered run's outputs into the store."""

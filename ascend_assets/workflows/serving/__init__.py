@@ -1,0 +1,1 @@
+"""What `up` runs beside Dagster."""

@@ -1,0 +1,1 @@
+"""Following the roots: what has settled, which run it joins, and what is due."""

@@ -1,0 +1,122 @@
+"""What a backfill covers, and its claim on that work, which keeps the sensor from repeating it."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from ascend_assets.files import write_file
+from ascend_assets.model.errors import InputError, UsageError
+from ascend_assets.model.settings import Root
+from ascend_assets.readers.captures.discovery import find_runs
+from ascend_assets.readers.captures.scan import scan
+from ascend_assets.readers.kernel.discovery import find_evidence
+from ascend_assets.store.locks import is_held, locked
+from ascend_assets.store.registry import RootEntry, open_registry
+from ascend_assets.workflows.digesting import OnProgress
+from ascend_assets.workflows.home import Home, real_path
+from ascend_assets.workflows.kernel.standing import all_standings
+from ascend_assets.workflows.watching.standing import Standing
+from ascend_assets.workflows.watching.survey import Patience, survey
+
+_CLAIM_FILE = "backfill.json"
+
+
+@dataclass(frozen=True)
+class Backlog:
+    home: Home
+    paths: tuple[Path, ...]
+    """Empty for everything that the home knows."""
+
+    def roots(self) -> list[RootEntry]:
+        with open_registry(self.home.store) as registry:
+            known = registry.roots()
+        wanted = {root.path for root in _roots_of(self.home, self.paths)}
+        return [root for root in known if root.path in wanted]
+
+    def standings(self) -> list[Standing]:
+        every = all_standings(self.home)
+        if not self.paths:
+            return every
+        with open_registry(self.home.store) as registry:
+            keys = {
+                capture.run
+                for root in self.roots()
+                for capture in registry.captures(root.name)
+                if root.path in self.paths
+                or any(map((root.path / capture.name).is_relative_to, self.paths))
+            }
+        return [
+            each
+            for each in every
+            if each.key in keys
+            or (each.evidence and any(map(each.evidence.is_relative_to, self.paths)))
+        ]
+
+
+def find_backlog(
+    home: Home, paths: Sequence[Path], on_progress: OnProgress | None = None
+) -> Backlog:
+    """Register what has settled under `paths`, and remember those of them that are new roots."""
+    backlog = Backlog(home, tuple(map(real_path, paths)))
+    roots, watched = _roots_of(home, backlog.paths), home.roots()
+    if not roots:
+        raise UsageError("operation.no_roots", home=str(home.path))
+    for path in backlog.paths:
+        if not path.exists():
+            raise InputError("error.no_such_path", path=str(path))
+    for root in roots:
+        if root not in watched:
+            _require_captures(root.path)
+    home.remember(backlog.paths)
+    home.store.sweep()
+    patience = Patience(home.settings.settle_seconds, trust_file_times=True)
+    survey(home, patience, roots=roots, on_progress=on_progress)
+    return backlog
+
+
+@contextmanager
+def turn_to_backfill(home: Home) -> Iterator[None]:
+    """One backfill at a time: a second would only race the first for the same runs."""
+    with locked(home.store.lock_file("backfill")):
+        try:
+            yield
+        finally:
+            (home.store.path / _CLAIM_FILE).unlink(missing_ok=True)
+
+
+def is_backfilling(home: Home) -> bool:
+    return is_held(home.store.lock_file("backfill"))
+
+
+def claim(home: Home, keys: Iterable[str]) -> None:
+    write_file(home.store.path / _CLAIM_FILE, json.dumps(list(keys)).encode())
+
+
+def claimed(home: Home) -> set[str]:
+    """The partitions that a running backfill is going to make."""
+    try:
+        keys = json.loads((home.store.path / _CLAIM_FILE).read_bytes())
+    except (OSError, ValueError):
+        return set()
+    return set(keys) if is_backfilling(home) else set()
+
+
+def _roots_of(home: Home, paths: Sequence[Path]) -> list[Root]:
+    """For each path, the innermost root that holds it, or a new one; and the roots inside it."""
+    roots = sorted(home.roots(), key=lambda root: root.path)
+    if not paths:
+        return roots
+    chosen: list[Root] = []
+    for path in sorted(paths):
+        holders = [root for root in (*chosen, *roots) if path.is_relative_to(root.path)]
+        chosen.append(max(holders, key=lambda root: root.path, default=Root(path=path)))
+        chosen += [root for root in roots if path in root.path.parents]
+    return list(dict.fromkeys(chosen))
+
+
+def _require_captures(path: Path) -> None:
+    """A mistyped folder is not to be watched for ever. `find_runs` tells best what it holds."""
+    if not scan(path).sightings and not find_evidence(path).evidence:
+        find_runs(path)

@@ -1,0 +1,131 @@
+"""Every root, run and capture of a home with its state, in words."""
+
+import contextlib
+import time
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from ascend_assets.data import Language, text
+from ascend_assets.model.capture import Capture
+from ascend_assets.model.errors import WriteError
+from ascend_assets.store.locks import is_held
+from ascend_assets.store.registry import CaptureEntry, Registry, RootEntry, open_registry
+from ascend_assets.workflows.home import Home
+from ascend_assets.workflows.kernel.standing import kernel_standings
+from ascend_assets.workflows.watching.enrolling import UNREADABLE
+from ascend_assets.workflows.watching.standing import NEEDS_WORK, Standing, standings
+from ascend_assets.workflows.watching.survey import glance
+
+
+@dataclass(frozen=True)
+class RootStatus:
+    root: str
+    path: str
+    state: str
+    """`watched`, `unreachable` or `not_watched`."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
+class CaptureStatus:
+    root: str
+    capture: str
+    run: str | None
+    rank: int | None
+    state: str
+    """The capture's own, or `settling`, `gone` or (of an archive) `unreadable`."""
+    note: str | None
+
+
+@dataclass(frozen=True)
+class RunStatus:
+    run: str
+    job: str
+    root: str
+    state: str
+    """A `standing.State`, or `waiting`, or `running`."""
+    note: str | None
+    folder: str
+    evidence: str | None = None
+    """Where it lies, if it is kernel evidence."""
+
+
+@dataclass(frozen=True)
+class Status:
+    roots: list[RootStatus]
+    runs: list[RunStatus]
+    captures: list[CaptureStatus]
+    kernels: list[RunStatus]
+    """The pieces of kernel evidence."""
+
+
+def status(home: Home, lang: Language = "en") -> Status:
+    """Looks at the roots first, so that a capture shows even if nothing is watching."""
+    with contextlib.suppress(WriteError):  # Whoever may only read the home sees the last search.
+        glance(home)
+    watched = {root.path for root in home.roots()}
+    with open_registry(home.store) as registry:
+        roots = registry.roots()
+    runs = sorted(standings(home), key=lambda each: (each.run.job, each.run.started, each.key))
+    return Status(
+        [root_status(root, root.path in watched, lang) for root in roots],
+        [run_status(home, standing, lang) for standing in runs],
+        [capture for root in roots for capture in capture_statuses(home, root, lang)],
+        [run_status(home, standing, lang) for standing in kernel_standings(home)],
+    )
+
+
+def root_status(root: RootEntry, watched: bool, lang: Language) -> RootStatus:
+    state = "not_watched" if not watched else "watched" if root.reachable else "unreachable"
+    notes = [found.message.render(lang) for found in root.problems if found.severity != "info"]
+    if state == "unreachable":
+        notes.insert(0, text("operation.root_unreachable", lang, path=root.path))
+    return RootStatus(root.name, str(root.path), state, notes)
+
+
+def run_status(home: Home, standing: Standing, lang: Language) -> RunStatus:
+    run, message = standing.run, standing.waits or standing.reason
+    state: str = "waiting" if standing.waits else standing.state
+    note = message.render(lang) if message else None
+    if standing.state in NEEDS_WORK and is_held(home.store.run_lock_file(run.key)):
+        state, note = "running", None
+    elif standing.due and not note:
+        note = text(f"operation.due.{state}", lang)
+    folder = (home.store.kernel_folder if standing.evidence else home.store.run_folder)(run.key)
+    evidence = str(standing.evidence) if standing.evidence else None
+    return RunStatus(run.key, run.job, run.root, state, note, str(folder), evidence)
+
+
+def capture_statuses(home: Home, root: RootEntry, lang: Language) -> Iterator[CaptureStatus]:
+    with open_registry(home.store) as registry:
+        members: dict[str, list[CaptureEntry]] = defaultdict(list)
+        for entry in sorted(registry.captures(root.name), key=lambda entry: entry.name):
+            members[entry.sighting].append(entry)
+        for sighting in registry.sightings(root.name):
+            entries = members.pop(sighting.name, [])
+            if sighting.described and not root.reachable:
+                members[sighting.name] = entries
+                continue
+            if sighting.described or [entry.state for entry in entries] == [UNREADABLE]:
+                yield from (_settled(registry, entry, lang) for entry in entries)
+                continue
+            left = sighting.since + home.settings.settle_seconds - time.time()
+            key = "operation.capture.settling" if left > 0 else "operation.capture.next"
+            run = entries[0].run if entries else None
+            note = text(key, lang, seconds=left)
+            yield CaptureStatus(root.name, sighting.name, run, None, "settling", note)
+    for gone in (entry for entries in members.values() for entry in entries):
+        yield CaptureStatus(root.name, gone.name, gone.run, gone.rank, "gone", None)
+
+
+def _settled(registry: Registry, entry: CaptureEntry, lang: Language) -> CaptureStatus:
+    note = None
+    if entry.state != "ready":
+        note = _diagnosis(registry.load_capture(entry), lang)
+    return CaptureStatus(entry.root, entry.name, entry.run, entry.rank, entry.state, note)
+
+
+def _diagnosis(capture: Capture, lang: Language) -> str:
+    errors = (found.message.render(lang) for found in capture.problems if found.severity == "error")
+    return next(errors, text("operation.capture.no_table", lang))

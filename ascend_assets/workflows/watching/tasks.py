@@ -1,0 +1,35 @@
+"""Work for Dagster, named without Dagster: finding that there is none needs no slow import."""
+
+from dataclasses import dataclass
+
+from ascend_assets.data import thresholds
+from ascend_assets.workflows.history.due import HISTORY_JOB, is_due
+from ascend_assets.workflows.home import Home
+from ascend_assets.workflows.watching.standing import Standing, State
+
+RUN_JOB = "profiling_run"
+KERNEL_JOB = "kernel_run"
+
+
+@dataclass(frozen=True)
+class Task:
+    """One Dagster run."""
+
+    job: str
+    key: str | None = None
+    """Its partition, if the job has any."""
+    fingerprint: str = ""
+    """Of its input. A task that keeps failing is tried afresh when this changes."""
+    state: State = "new"
+    due: bool = True
+
+
+def run_task(standing: Standing) -> Task:
+    job = KERNEL_JOB if standing.evidence else RUN_JOB
+    return Task(job, standing.key, standing.run.fingerprint, standing.state, standing.due)
+
+
+def closing_tasks(home: Home) -> list[Task]:
+    """What is due across runs once a backfill has made its runs, in order."""
+    oldest_seconds = thresholds("history")["refresh"]["oldest_seconds"]
+    return [Task(HISTORY_JOB)] if is_due(home, oldest_seconds=oldest_seconds) else []

@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PORT ?= 3000
 
-.PHONY: install demo test test-quick lint lock
+.PHONY: install demo test test-quick lint docs pin lock
 
 install: .venv/.installed
 
@@ -26,6 +26,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: install
+	$(BIN)/python -m docs.generate
+
+pin: install
+	$(BIN)/python -m tests.product.contract
 
 # Needs uv. The lock holds names and versions only, so it works with any package index.
 lock:

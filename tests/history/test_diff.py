@@ -6,6 +6,7 @@ from dataclasses import replace
 import pandas as pd
 import pytest
 
+from ascend_assets.analysis.history.diff import compare
 from ascend_assets.synthetic.run import ExtraOp, RunSpec, Slowdown, write_run
 from ascend_assets.synthetic.transformer import UP_PROJECTION
 from ascend_assets.workflows.analysis import analyze
@@ -18,7 +19,7 @@ SLOW_MATMUL = (Slowdown(1.5, "MatMulV3", UP_PROJECTION),)
 
 @pytest.fixture
 def compared(tmp_path):
-    def compare(base, **changes):
+    def written(base, **changes):
         truths = (
             write_run(tmp_path / "a", base),
             write_run(tmp_path / "b", replace(base, **changes)),
@@ -27,7 +28,7 @@ def compared(tmp_path):
         assert_adds_up(comparison)
         return comparison, *truths
 
-    return compare
+    return written
 
 
 def assert_adds_up(comparison):
@@ -121,6 +122,8 @@ def test_a_gain_with_a_rank_missing_is_inconclusive(compared):
     straggling = replace(EXACT, ranks=4, slowdowns=(Slowdown(1.3, rank=3),))
     comparison, *_ = compared(straggling, slowdowns=(), missing_ranks=(3,))
     assert comparison.verdict == "inconclusive"
+    backwards = compare(comparison.new, comparison.base)
+    assert (backwards.verdict, "base_fewer_ranks" in warned(backwards)) == ("slower", True)
 
 
 def test_a_new_straggler_is_named_as_the_cause_of_the_waiting(compared):

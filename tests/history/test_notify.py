@@ -2,6 +2,7 @@
 
 import logging
 
+import pandas as pd
 import pytest
 
 from ascend_assets.data import thresholds
@@ -10,7 +11,7 @@ from ascend_assets.workflows.history.notify import close_round
 from ascend_assets.workflows.history.refresh import refresh_history
 from ascend_assets.workflows.home import open_home
 from benchmarks.history_simulation import draw, tables_of
-from tests.history.simulated import make_unusable, stored, straggle
+from tests.history.simulated import make_unusable, set_overview, stored, straggle
 
 REGRESSION = "Regression in job"
 
@@ -76,6 +77,25 @@ def test_a_backfill_tells_only_what_holds_now(tmp_path, webhook):
     after(tmp_path, tables)
     after(tmp_path, tables, [])
     assert webhook.titles() == ["Unusable run of job", "Repeat straggler: node-1, device 5"]
+
+
+def test_a_run_too_broken_to_record_its_time_is_told(tmp_path, webhook):
+    job = draw("job", 4, 1)
+    tables = tables_of([job])
+    make_unusable(tables, job, (1, 3))
+    set_overview(tables, job, (1, 3), started_at=pd.NaT)
+    after(tmp_path, tables)
+    ((_, body),) = webhook.received
+    assert job.run(3) in body["message"]
+
+
+def test_one_host_s_wrong_clock_silences_no_other_job(tmp_path, job, webhook):
+    other = draw("other", 1, 2)
+    tables = tables_of([job, other])
+    set_overview(tables, other, [0], started_at=pd.Timestamp("2099-01-01", tz="UTC"))
+    straggle(tables, job, (7, 8))
+    after(tmp_path, tables)
+    assert webhook.titles() == [REGRESSION, "Repeat straggler: node-1, device 5"]
 
 
 def test_a_failed_send_is_repeated_for_that_target_alone(

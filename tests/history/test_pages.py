@@ -57,6 +57,21 @@ def test_a_store_of_one_unusable_run_has_pages(tmp_path):
     assert "no kernel could be read from the run of job-0000" in history.fleet_page.read_text()
 
 
+def test_a_rank_that_only_history_misses_is_named_and_shows_no_gain(tmp_path):
+    job = draw("job", 7, 1)
+    job.shapes[6] *= 0.5
+    tables = tables_of([job])
+    set_overview(tables, job, range(7), world_size=None)
+    set_overview(tables, job, [6], ranks=7, ranks_read=7)
+    history = refresh_history(stored(tmp_path, tables))
+    assert history["jobs"].loc[0, ["trust", "npus"]].tolist() == ["unhealthy", 8]
+    step = history["regressions"].query("metric == 'step'").iloc[-1]
+    gain = f"{1 - step['value_us'] / step['baseline_us']:.1%}"
+    fleet = history.fleet_page.read_text()
+    assert "fewer ranks than the job" in fleet and gain not in fleet
+    assert f"{gain} against" not in (history.fleet_page.parent / "jobs/job.html").read_text()
+
+
 def test_only_what_changed_is_written(tmp_path, small):
     *earlier, last = small["overview"]["run"]
     home = stored(tmp_path, small, earlier)

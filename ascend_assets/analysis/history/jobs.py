@@ -25,9 +25,10 @@ def job_table(
     """Most NPU time lost first; then most to win. Only the last runs' `findings` are read."""
     if runs.empty:
         return pd.DataFrame()
-    by_job = runs.assign(npus=runs["world_size"].fillna(runs["ranks"])).groupby("job")
+    sizes = runs["world_size"].fillna(runs["ranks"])
+    by_job = runs.assign(npus=sizes, sound_npus=sizes.where(runs["sound"])).groupby("job")
     last = runs.drop_duplicates("job", keep="last").set_index("job")
-    npus = by_job["npus"].last()
+    npus = by_job["sound_npus"].last().fillna(by_job["npus"].last())
     top = findings[findings["run"].isin(last["run"]) & ~findings["minor"]]
     top = top.sort_values("recoverable_us", ascending=False, kind="stable")
     top = top.drop_duplicates("job").set_index("job")

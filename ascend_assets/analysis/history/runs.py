@@ -36,6 +36,12 @@ def run_table(
     runs["setup"] = _setups(runs)
     lost_rows = runs["run"].isin(errors.loc[~errors["check"].isin(_ABSENT_RANKS), "run"])
     runs["sound"] = _reads_usual_ranks(runs) & ~lost_rows
+    # Only history can miss a rank of which the run's own files say nothing.
+    unnoticed = ~runs["sound"] & runs["setup"].notna() & runs["first_error"].isna()
+    runs["trust"] = runs["trust"].mask(unnoticed, "unhealthy")
+    runs["first_error"] = (
+        runs["first_error"].astype("str").mask(unnoticed, text("history.fewer_ranks", lang))
+    )
     return runs.join(pd.DataFrame(_since_previous(runs, lang), dtype=object))
 
 

@@ -6,7 +6,9 @@ from ascend_assets.analysis.history.nights import days_back, night_starts
 from ascend_assets.data import thresholds
 
 
-def repeat_straggler_table(runs: pd.DataFrame, stragglers: pd.DataFrame, now: pd.Timestamp) -> pd.DataFrame:
+def repeat_straggler_table(
+    runs: pd.DataFrame, stragglers: pd.DataFrame, now: pd.Timestamp
+) -> pd.DataFrame:
     """A card is its host and device: its rank differs from job to job."""
     limits = thresholds("history")["stragglers"]
     recent = runs[runs["started_at"] >= days_back(runs, now, limits["days"])]

@@ -124,11 +124,13 @@ def _job_table(
         return Cell(Markup(drawing.strip()))
 
     def step(row: Row) -> Cell:
-        if not (steps := recent[row["job"]].steps):
+        its = recent[row["job"]]
+        if not its.steps:
             return Cell(formats.UNKNOWN)
-        value, baseline = steps[-1]["value_us"], steps[-1]["baseline_us"]
-        shown = text(f"history.per.{steps[-1]['metric']}", lang, time=formats.duration(value))
-        return Cell(shown, value, detail=words.change(value, baseline) if baseline else None)
+        last = its.steps[-1]
+        run = next(run for run in its.runs if run["run"] == last["run"])
+        shown = text(f"history.per.{last['metric']}", lang, time=formats.duration(last["value_us"]))
+        return Cell(shown, last["value_us"], detail=words.change_in_run(last, run))
 
     def last_run(row: Row) -> Cell:
         late = text("history.label.overdue", lang) if row["overdue"] else None

@@ -54,7 +54,7 @@ def job_html(
         accept=f"ascend-assets accept {shlex.quote(job['job'])}",
         links=links,
         extra_links=extra_links,
-        change=words.change,
+        change_in_run=words.change_in_run,
         **_trends(runs, regressions, latest, slowdowns, links, lang),
         slowdowns=_slowdown_table(slowdowns[slowdowns["leads"]], links, lang),
         figures=_figure_table(latest, links, lang),
@@ -174,9 +174,8 @@ def _run_table(
     def step(row: Row) -> Cell:
         if not (figure := steps.get(row["run"])):
             return Cell(formats.UNKNOWN)
-        value, baseline = figure["value_us"], figure["baseline_us"]
-        against = words.change(value, baseline) if baseline else None
-        return Cell(formats.duration(value), value, detail=against)
+        value = figure["value_us"]
+        return Cell(formats.duration(value), value, detail=words.change_in_run(figure, row))
 
     def status(row: Row) -> Cell:
         of_step = steps[row["run"]]["status"] if row["run"] in steps else None

@@ -10,7 +10,7 @@ from ascend_assets.report import formats
 from ascend_assets.report.charts import Axis, Plot, Scale, round_ticks
 from ascend_assets.report.data_table import Row
 from ascend_assets.report.history.links import Links
-from ascend_assets.report.history.words import change, run_name, status_label
+from ascend_assets.report.history.words import change_in_run, run_name, status_label
 
 _PIXELS_PER_DATE = 70
 _PIXELS_PER_LETTER = 6.5
@@ -167,7 +167,6 @@ def _tip(run: Row, row: Row, lang: Language) -> str:
         formats.duration(row["value_us"]),
         status_label(row["status"], lang).text,
     ]
-    if row["baseline_us"]:
-        against = change(row["value_us"], row["baseline_us"])
+    if against := change_in_run(row, run):
         lines[1] += " · " + text("history.against_baseline", lang, change=against)
     return "\n".join(lines)

@@ -58,6 +58,12 @@ def change(value_us: float, baseline_us: float | None) -> str:
     return formats.signed(f"{value_us / baseline_us - 1:z,.1%}")
 
 
+def change_in_run(figure: Row, run: Row) -> str | None:
+    """Against the baseline. An unsound run shows no gain: it may lack the slow part."""
+    value, baseline = figure["value_us"], figure["baseline_us"]
+    return change(value, baseline) if baseline and (run["sound"] or value > baseline) else None
+
+
 def slowdown_event(row: Row, lang: Language) -> Event:
     """A row of `slowdowns`."""
     values = {

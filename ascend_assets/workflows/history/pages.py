@@ -30,7 +30,7 @@ from ascend_assets.workflows.history.due import short_hash
 from ascend_assets.workflows.kernel.links import job_links
 from ascend_assets.workflows.making.links import job_page
 
-PAGES_VERSION = 1
+PAGES_VERSION = 2
 """Raise it when a job page or a diff page changes: they are then all made again."""
 
 Tables = Mapping[str, pd.DataFrame]

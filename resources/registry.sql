@@ -16,6 +16,7 @@ CREATE TABLE IF NOT EXISTS captures (
 );
 CREATE INDEX IF NOT EXISTS captures_by_sighting ON captures (root, sighting);
 CREATE INDEX IF NOT EXISTS captures_by_job ON captures (root, job);
+CREATE INDEX IF NOT EXISTS captures_by_run ON captures (root, run);
 CREATE INDEX IF NOT EXISTS captures_by_state ON captures (root, state);
 CREATE INDEX IF NOT EXISTS captures_by_grouped ON captures (root, grouped);
 

@@ -21,6 +21,8 @@ from ascend_assets.store import codec
 from ascend_assets.store.folders import Store
 
 _BUSY_SECONDS = 120
+_OVERWRITTEN = "/"
+"""After its former name, this is the sighting of an overwritten capture. No path ends so."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +63,15 @@ class CaptureEntry:
     started_ns: int | None
     ended_ns: int | None
     modified: float
+
+    @property
+    def overwritten(self) -> bool:
+        """Another profile has taken its folder and its name. It lives on in its run."""
+        return self.sighting.endswith(_OVERWRITTEN)
+
+    @property
+    def name_in_run(self) -> str:
+        return self.sighting.removesuffix(_OVERWRITTEN) if self.overwritten else self.name
 
 
 @dataclass(frozen=True)
@@ -153,6 +164,19 @@ class Registry:
 
     def drop_capture(self, entry: CaptureEntry) -> None:
         self._rows("DELETE FROM captures WHERE root=? AND name=?", entry.root, entry.name)
+
+    def mark_overwritten(self, entry: CaptureEntry) -> None:
+        """Free its name. As with a deleted capture, only the member of a run is remembered."""
+        if entry.run is None:
+            self.drop_capture(entry)
+            return
+        sql = "UPDATE captures SET name=?, sighting=? WHERE root=? AND name=?"
+        aside = f"{entry.name} ({entry.run})", entry.name + _OVERWRITTEN
+        self._rows(sql, *aside, entry.root, entry.name)
+
+    def predecessors(self, entry: CaptureEntry) -> list[CaptureEntry]:
+        """The overwritten captures that once had its name."""
+        return self.captures(entry.root, sighting=entry.name + _OVERWRITTEN)
 
     def ungrouped(self, root: str) -> set[str]:
         sql = "SELECT name FROM captures WHERE root=? AND grouped=0"

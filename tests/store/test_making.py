@@ -60,7 +60,7 @@ def test_results_outlive_their_captures_and_can_still_be_made_again(home, root, 
     assert {s.key: s.state for s in register(home, root)}[KEY] == "done"
 
     home = configured(home.path, 'top_n = 1\nexclude_kernels = "MatMul"')
-    for module in ("store.digests", "workflows.making"):
+    for module in ("store.digests", "workflows.making.run"):
         monkeypatch.setattr(f"ascend_assets.{module}.DIGEST_VERSION", 999)
     assert states(home)[KEY] == "outdated"
     make(home, KEY)

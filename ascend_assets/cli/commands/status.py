@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ascend_assets.workflows.watching.status import CaptureStatus, RunStatus, Status
 
 _MOST_READY_LISTED = 64
+_SOUND = ("ready", "gone", "overwritten")
 
 
 def command(
@@ -84,7 +85,7 @@ def _run_lines(
 ) -> Iterator[str]:
     counted = text("status.captures", lang, states=_tally(captures, lang))
     yield f"  {run.run}  {_word(run.state, lang)}  {counted}"
-    listed = [each for each in captures if everything or each.state not in ("ready", "gone")]
+    listed = [each for each in captures if everything or each.state not in _SOUND]
     if run.note and all(run.note != each.note for each in listed):
         yield f"    {run.note}"
     yield from _capture_lines(listed, "    ", lang)

@@ -72,6 +72,8 @@ class RunMaker:
     def __init__(self, home: Home, key: str, engine: Engine) -> None:
         with open_registry(home.store) as registry:
             entry, self.run = registry.load_run(key)
+            members = registry.captures(entry.root, run=key)
+        self._overwritten = {member.name_in_run for member in members if member.overwritten}
         self.home, self.engine = home, engine
         self.folder = home.store.run_folder(key)
         self.fingerprint = entry.fingerprint
@@ -88,7 +90,8 @@ class RunMaker:
     def reading(self) -> Reading:
         wanted = self._options.filter
         earlier = Filter(**self._marker.filter) if self._marker else wanted
-        return read_through_store(self.home.store, self.run, wanted, earlier, self.engine)
+        store, overwritten = self.home.store, self._overwritten
+        return read_through_store(store, self.run, overwritten, wanted, earlier, self.engine)
 
     def __getitem__(self, name: str) -> Any:
         """An input by its name. A stored table serves only if it was made from the same things."""

@@ -41,21 +41,32 @@ class Reading:
 
 
 def read_through_store(
-    store: Store, run: Run, row_filter: Filter, earlier_filter: Filter, engine: Engine
+    store: Store,
+    run: Run,
+    overwritten: set[str],
+    row_filter: Filter,
+    earlier_filter: Filter,
+    engine: Engine,
 ) -> Reading:
-    """If a capture is gone and was only read with `earlier_filter`, the run keeps that filter."""
+    """If a capture is gone and was only read with `earlier_filter`, the run keeps that filter.
+
+    What lies in the place of an `overwritten` capture is another run's, and is never read.
+    """
     folder = store.digest_folder(run.name)
+    overwritten = overwritten | {c.name for c in run.captures if _is_rewritten(c)}
     if earlier_filter != row_filter and any(
         has_digest(folder, capture, earlier_filter)
         and not has_digest(folder, capture, row_filter)
-        and _closed_file(capture)
+        and (capture.name in overwritten or _closed_file(capture))
         for capture in run.captures
     ):
-        kept = read_through_store(store, run, earlier_filter, earlier_filter, engine)
-        return replace(kept, unread=[str(f) for f in map(_closed_file, run.captures) if f])
+        kept = read_through_store(store, run, overwritten, earlier_filter, earlier_filter, engine)
+        closed = (_closed_file(c) for c in run.captures if c.name not in overwritten)
+        return replace(kept, unread=[str(file) for file in closed if file])
 
     stored = {c.name: load_digest(folder, c, row_filter) for c in run.captures if not c.copy_of}
     digests = {name: found.digest for name, found in stored.items() if found and found.current}
+    digests |= {name: _stand_in(stored[name]) for name in overwritten & (stored.keys() - digests)}
     due = [c for c in run.captures if c.name in stored and c.name not in digests]
     # Where some files do not open, the others are still better than nothing stored.
     readable = [c for c in due if not (_closed_file(c) and (stored[c.name] or _is_gone(c)))]
@@ -119,6 +130,16 @@ def _closed_file(capture: Capture) -> Path | None:
     if capture.archive and needed:
         needed = [capture.archive]
     return next((file for file in needed if not can_open(file)), None)
+
+
+def _is_rewritten(capture: Capture) -> bool:
+    """Since it was registered. Only the next survey can tell whose profile it now is."""
+    files = capture.files
+    tables = (capture.archive, *files.kernels, files.database, *files.statistics)
+    try:
+        return next(filter(None, tables)).stat().st_mtime_ns / 1e9 > capture.modified
+    except (OSError, StopIteration):
+        return False
 
 
 def _is_gone(capture: Capture) -> bool:

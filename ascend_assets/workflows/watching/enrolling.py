@@ -87,39 +87,65 @@ class Enrolment:
         gone: set[str],
         stalled: set[str],
     ) -> None:
-        captures = {entry.name: self.registry.load_capture(entry) for entry in entries}
+        # An overwritten capture is grouped under its entry's name, as its own has been taken.
+        captures = {e.name: replace(self.registry.load_capture(e), name=e.name) for e in entries}
+        own_names = {entry.name: entry.name_in_run for entry in entries}
         key_of = {entry.name: entry.run for entry in entries if entry.run}
         self._follow_moves(entries, captures, key_of, gone)
         released = self._release_guesses(captures, key_of, fresh)
-        existing = defaultdict(list)
-        for name, key in key_of.items():
-            existing[key].append(name)
-        vacated = set(released.values()) - existing.keys()
+        existing = set(key_of.values())
+        vacated = set(released.values()) - existing
 
         job_name = self.registry.job_name(self.root, job)
         prefix = "" if job_name == job else f"{slug(self.root, 20)}-"
         keys = [entry.key for entry in self.registry.runs()]
+        taken = [key.removeprefix(prefix) for key in keys if key.startswith(prefix)]
+        for run in self._runs(list(captures.values()), key_of, own_names, taken):
+            names = [capture.name for capture in run.captures]
+            key = None
+            if run.name in existing:
+                if not fresh.isdisjoint(names) or run.name in released.values():
+                    key = run.name
+            elif earlier := sorted(vacated.intersection(map(released.get, names))):
+                key = earlier[0]
+                vacated.remove(key)
+            elif self._can_begin(run, stalled) or not released.keys().isdisjoint(names):
+                key = prefix + run.name
+            if key:
+                self.registry.assign(self.root, names, key)
+                members = tuple(_renamed(capture, own_names) for capture in run.captures)
+                self._register(replace(run, job=job_name, name=key, captures=members))
+        for key in vacated:
+            self.registry.drop_run(key)
+            self.home.store.remove_run(key)
+
+    def _runs(
+        self,
+        captures: list[Capture],
+        key_of: dict[str, str],
+        own_names: dict[str, str],
+        taken: list[str],
+    ) -> list[Run]:
+        """No capture joins the run of one that it overwrote, even if a layout calls them one."""
+        existing = defaultdict(list)
+        for capture in captures:
+            if capture.name in key_of:
+                existing[key_of[capture.name]].append(capture.name)
         runs = group_runs(
-            captures.values(),
+            captures,
             root_name=self.root,
             layout=self.layout,
             clock_slack_seconds=self.home.settings.clock_slack_seconds,
             existing=existing,
-            taken=[key.removeprefix(prefix) for key in keys if key.startswith(prefix)],
+            taken=taken,
         )
         for run in runs:
-            names = [capture.name for capture in run.captures]
-            if run.name in existing:
-                if not fresh.isdisjoint(names) or run.name in released.values():
-                    self._register(replace(run, job=job_name))
-            elif earlier := sorted(vacated.intersection(map(released.get, names))):
-                vacated.remove(earlier[0])
-                self._register(replace(run, job=job_name, name=earlier[0]))
-            elif self._can_begin(run, stalled) or not released.keys().isdisjoint(names):
-                self._register(replace(run, job=job_name, name=prefix + run.name))
-        for key in vacated:
-            self.registry.drop_run(key)
-            self.home.store.remove_run(key)
+            if len({own_names[capture.name] for capture in run.captures}) < len(run.captures):
+                members = [c for c in captures if key_of.get(c.name) == run.name]
+                others = [c for c in captures if key_of.get(c.name) != run.name]
+                parts = (self._runs(part, key_of, own_names, taken) for part in (members, others))
+                return [each for part in parts for each in part]
+        return list(runs)
 
     def _follow_moves(
         self,
@@ -146,7 +172,7 @@ class Enrolment:
         released = {}
         for key in {key_of[name] for name in fresh & key_of.keys()}:
             for old in self.registry.load_run(key)[1].captures:
-                new = captures.get(old.name)
+                new = captures[old.name] if key_of.get(old.name) == key else None
                 if new and new.info.started_ns and not (old.info.started_ns or old.content_key):
                     released[old.name] = key_of.pop(old.name)
         return released
@@ -163,9 +189,13 @@ class Enrolment:
         return has_tables or not any(map(is_awaited, run.captures))
 
     def _register(self, run: Run) -> None:
-        self.registry.assign(self.root, [capture.name for capture in run.captures], run.name)
         facts = [(c.name, c.fingerprint, c.state, c.copy_of) for c in run.captures]
         fingerprint = hashlib.blake2b(to_json([facts, run.problems]), digest_size=12).hexdigest()
         started = min((c.info.started_ns or 0) / 1e9 or c.modified for c in run.captures)
         entry = RunEntry(run.name, self.root, run.job, fingerprint, started, self.now)
         self.registry.put_run(entry, run)
+
+
+def _renamed(capture: Capture, names: dict[str, str]) -> Capture:
+    original = capture.copy_of and names[capture.copy_of]
+    return replace(capture, name=names[capture.name], copy_of=original)

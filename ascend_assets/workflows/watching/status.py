@@ -34,7 +34,7 @@ class CaptureStatus:
     run: str | None
     rank: int | None
     state: str
-    """The capture's own, or `settling`, `gone` or (of an archive) `unreadable`."""
+    """The capture's own, or `settling`, `gone`, `overwritten` or (of an archive) `unreadable`."""
     note: str | None
 
 
@@ -116,7 +116,8 @@ def capture_statuses(home: Home, root: RootEntry, lang: Language) -> Iterator[Ca
             note = text(key, lang, seconds=left)
             yield CaptureStatus(root.name, sighting.name, run, None, "settling", note)
     for gone in (entry for entries in members.values() for entry in entries):
-        yield CaptureStatus(root.name, gone.name, gone.run, gone.rank, "gone", None)
+        state = "overwritten" if gone.overwritten else "gone"
+        yield CaptureStatus(root.name, gone.name_in_run, gone.run, gone.rank, state, None)
 
 
 def _settled(registry: Registry, entry: CaptureEntry, lang: Language) -> CaptureStatus:

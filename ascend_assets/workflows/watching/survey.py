@@ -31,6 +31,7 @@ from ascend_assets.workflows.home import Home
 from ascend_assets.workflows.kernel.survey import survey_kernels
 from ascend_assets.workflows.making.stored_digests import NO_ROOM, can_open
 from ascend_assets.workflows.watching.enrolling import UNDER_WAY, UNREADABLE, Enrolment
+from ascend_assets.workflows.watching.succession import record
 
 _PROBLEMS_KEPT = 50
 _DESCRIBED_PER_COMMIT = 256
@@ -209,21 +210,10 @@ class _Watch:
             ended_ns=info.ended_ns or info.started_ns,
             modified=capture.modified,
         )
-        for earlier in self.registry.captures(self.name, name=capture.name):
-            if _lost_kernels(self.registry.load_capture(earlier), capture):
-                return
-            entry = replace(entry, job=earlier.job, run=earlier.run)
-        self.registry.put_capture(entry, capture)
+        slack = self.home.settings.clock_slack_seconds
+        slack = thresholds("discovery")["clock_slack_seconds"] if slack is None else slack
+        record(self.registry, entry, capture, slack * 1e9)
 
 
 def _is_broken_archive(capture: Capture) -> bool:
     return any(found.check == archives.UNREADABLE for found in capture.problems)
-
-
-def _lost_kernels(earlier: Capture, later: Capture) -> bool:
-    """People delete the large tables to make room. That must not cost them the results."""
-
-    def has_kernels(capture: Capture) -> bool:
-        return bool(capture.files.kernels or capture.files.database)
-
-    return has_kernels(earlier) and not has_kernels(later)

@@ -188,6 +188,35 @@ def test_a_wrong_or_empty_root_is_one_sentence_and_is_not_remembered(home, root,
     assert cli("backfill", "--home", home.path).returncode == 2
 
 
+@pytest.fixture
+def backfill(home, cli, monkeypatch):
+    """The command, without the history that would need Dagster."""
+    monkeypatch.setattr("ascend_assets.workflows.watching.tasks.closing_tasks", lambda home: [])
+    return lambda *paths: cli("backfill", *paths, "--home", home.path)
+
+
+def test_a_backfill_of_one_job_answers_for_that_job_alone(home, root, backfill):
+    write_night(root / "llm")
+    write_night(root / "other", fresh=True, ranks=1)
+    (root / "cut.zip").write_bytes(b"PK")
+    shift_time(root / "cut.zip", -100)
+    register(home, root)
+    make(home, KEY)
+    one, every = backfill(root / "llm"), backfill(root)
+    assert (one.returncode, every.returncode) == (0, 1)
+    assert "0 unusable, 0 failed, 0 waiting" in one.stdout
+    assert "1 unusable, 0 failed, 1 waiting" in every.stdout
+
+
+def test_a_backfill_fails_if_its_runs_wait_for_an_empty_mount_point(home, root, backfill):
+    write_night(root / "llm")
+    register(home, root)
+    shutil.rmtree(root / "llm")
+    result = backfill(root)
+    assert result.returncode == 1
+    assert "is it mounted?" in result.stderr
+
+
 def test_status_says_why_things_wait(home, root, cli):
     write_night(root / "llm", raw_ranks=(1,))
     register(home, root)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+from ascend_assets.model.errors import UsageError
 from ascend_assets.workflows.watching.standing import standings
 from ascend_assets.workflows.watching.status import status
 from ascend_assets.workflows.watching.survey import Patience, survey
@@ -161,6 +162,26 @@ def test_a_named_root_can_move(tmp_path, root):
     register(home)
     assert members(home) == {KEY: [0, 1]}
     assert notes(home) == {("ready", None)}
+
+
+def test_a_root_cannot_take_the_name_of_one_that_is_still_there(home, root, tmp_path):
+    write_night(root / "llm")
+    before = register(home, root)
+    write_night(tmp_path / "other" / "llm", 1)
+    with pytest.raises(UsageError, match="Two roots are named root"):
+        register(configured(home.path, 'roots = [{ path = "../other", name = "root" }]'))
+    assert register(configured(home.path)) == before
+
+
+def test_a_run_waits_for_ranks_that_are_still_overwriting_the_last_night(home, root, tick):
+    old = write_night(root / "llm").captures
+    tick(0), tick(60)
+    for earlier, later in zip(old, write_night(root.parent / "next", 1).captures, strict=True):
+        shutil.rmtree(earlier.path)
+        shutil.copytree(later.path, earlier.path)
+        tick(60)
+    assert "1 more captures" in standings(home, SENSOR.grace_seconds)[0].waits.render()
+    assert tick(60) == {KEY: [0, 1], "llm-20251104-020000": [0, 1]}
 
 
 def test_a_capture_belongs_to_the_innermost_root(home, root):

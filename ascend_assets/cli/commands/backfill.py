@@ -83,10 +83,11 @@ def _report(backlog: "Backlog", tasks: Sequence["Task"], failed: Sequence["Task"
         warn(note)
     unusable = [(r.key, run_status(home, r, lang).note) for r in runs if r.state == "unusable"]
     waiting = [(run.key, run_status(home, run, lang).note) for run in runs if run.waits]
-    for capture in (each for root in roots for each in capture_statuses(home, root, lang)):
-        if not capture.run and capture.note:
-            kind = unusable if capture.state == UNREADABLE else waiting
-            kind.append((capture.capture, capture.note))
+    for root in roots:
+        for capture in capture_statuses(home, root, lang):
+            if not capture.run and capture.note and backlog.covers(root, capture.capture):
+                kind = unusable if capture.state == UNREADABLE else waiting
+                kind.append((capture.capture, capture.note))
     for name, why in unusable:
         warn(text("backfill.unusable", lang, run=name, cause=why))
     for name, why in waiting[:_WAITING_SHOWN]:
@@ -109,4 +110,4 @@ def _report(backlog: "Backlog", tasks: Sequence["Task"], failed: Sequence["Task"
         print(printable(text("backfill.results", lang, path=home.store.results)))
     elif not (waiting or unusable):
         warn(text("backfill.nothing", lang, paths=", ".join(str(root.path) for root in roots)))
-    return bool(runs or waiting) and not unusable and all(root.path.exists() for root in roots)
+    return bool(runs or waiting) and not unusable and not backlog.is_cut_off(runs)

@@ -17,6 +17,7 @@ from ascend_assets.store.registry import RootEntry, open_registry
 from ascend_assets.workflows.digesting import OnProgress
 from ascend_assets.workflows.home import Home, real_path
 from ascend_assets.workflows.kernel.standing import all_standings
+from ascend_assets.workflows.making.stored_digests import can_open
 from ascend_assets.workflows.watching.standing import Standing
 from ascend_assets.workflows.watching.survey import Patience, survey
 
@@ -35,6 +36,19 @@ class Backlog:
         wanted = {root.path for root in _roots_of(self.home, self.paths)}
         return [root for root in known if root.path in wanted]
 
+    def covers(self, root: RootEntry, capture: str) -> bool:
+        if not self.paths or root.path in self.paths:
+            return True
+        return any(map((root.path / capture).is_relative_to, self.paths))
+
+    def is_cut_off(self, runs: Sequence[Standing]) -> bool:
+        """Whether a root is missing. An empty one may have been cleared, unless runs need it."""
+        needed = {standing.run.root for standing in runs if standing.waits}
+        return any(
+            not can_open(root.path) or (not root.reachable and root.name in needed)
+            for root in self.roots()
+        )
+
     def standings(self) -> list[Standing]:
         every = all_standings(self.home)
         if not self.paths:
@@ -44,8 +58,7 @@ class Backlog:
                 capture.run
                 for root in self.roots()
                 for capture in registry.captures(root.name)
-                if root.path in self.paths
-                or any(map((root.path / capture.name).is_relative_to, self.paths))
+                if self.covers(root, capture.name_in_run)
             }
         return [
             each

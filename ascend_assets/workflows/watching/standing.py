@@ -92,8 +92,8 @@ class _Obstacles:
             members = registry.captures(sighting.root, sighting=sighting.name)
             keys = {member.run for member in members if member.run}
             self.changing |= dict.fromkeys(keys, sighting.name)
-            if not keys:
-                self.arriving[sighting.root, _top_folder(sighting.name)].append(sighting.name)
+            # A known folder counts too: it may be filling with a rank of the next night.
+            self.arriving[sighting.root, _top_folder(sighting.name)].append(sighting.name)
         self.folders = (
             {key: _top_folder(name) for key, name in registry.one_member_each()}
             if self.arriving

@@ -10,6 +10,7 @@ from pathlib import Path
 from ascend_assets.data import thresholds
 from ascend_assets.model.capture import Capture
 from ascend_assets.model.digest import DIGEST_VERSION
+from ascend_assets.model.errors import UsageError
 from ascend_assets.model.settings import Root
 from ascend_assets.readers.captures import archives
 from ascend_assets.readers.captures.describe import describe
@@ -108,6 +109,10 @@ def _root_name(home: Home, registry: Registry, root: Root) -> str:
         if path == root.path:
             return name
     if root.name:
+        holder = known.get(root.name)
+        # A root that has moved leaves nothing behind. Two that share a name would share their runs.
+        if holder and holder in {each.path for each in home.roots()} and scan(holder).sightings:
+            raise UsageError("settings.root_name_twice", name=root.name)
         return root.name
     taken = {*known, *(other.name for other in home.roots())}
     parts = [readable(part) for part in root.path.parts[1:]]

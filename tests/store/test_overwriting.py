@@ -106,6 +106,20 @@ def test_a_night_that_is_moved_aside_for_the_next_stays_one_run(home, root, nigh
     assert {each.state for each in status(home).captures} == {"ready"}
 
 
+def test_an_archive_may_be_packed_again_and_then_replaced(home, root, nights):
+    def pack(folder, inside):
+        archive = shutil.make_archive(root / "llm", "zip", folder, inside)
+        shift_time(root / archive, -100)
+        register(home, root)
+        return members(home)
+
+    first, second = (night.captures[0].path.parent for night in nights)
+    assert pack(first, ".") == pack(first.parent, first.name) == {FIRST: [0, 1]}
+    assert pack(second, ".") == {FIRST: [0, 1], SECOND: [0, 1]}
+    found = {(each.run, each.state) for each in status(home).captures}
+    assert found == {(FIRST, "overwritten"), (SECOND, "ready")}
+
+
 def test_another_night_may_arrive_raw(home, nights, put, tmp_path):
     put(nights[0])
     put(write_night(tmp_path / "raw", 1, raw_ranks=(0, 1)))

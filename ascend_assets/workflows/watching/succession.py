@@ -9,18 +9,18 @@ from ascend_assets.store.registry import CaptureEntry, Registry
 
 def record(registry: Registry, entry: CaptureEntry, capture: Capture, slack_ns: float) -> None:
     """Put a newly described capture in the place of the one that had its name, if one did."""
+    visit = _earlier_visit(registry, entry, capture, slack_ns)
     for earlier in registry.captures(entry.root, name=entry.name):
         before = registry.load_capture(earlier)
-        same = _earlier_visit(registry, entry, capture, slack_ns)
-        if not same and _is_same_collection(registry, earlier, before, capture, slack_ns):
-            if _detail(capture) < _detail(before):
-                return  # People delete tables to make room. That must not cost them the results.
-            same = earlier
-        else:
+        if visit or not _is_same_collection(registry, earlier, before, capture, slack_ns):
             registry.mark_overwritten(earlier)
-        entry = replace(entry, job=earlier.job, run=same.run if same else None)
-        if same and same.overwritten:
-            registry.drop_capture(same)
+        elif _detail(capture) < _detail(before):
+            return  # People delete tables to make room. That must not cost them the results.
+        else:
+            entry = replace(entry, job=earlier.job, run=earlier.run)
+    if visit:
+        registry.drop_capture(visit)
+        entry = replace(entry, job=visit.job, run=visit.run)
     registry.put_capture(entry, capture)
 
 

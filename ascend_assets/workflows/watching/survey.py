@@ -191,6 +191,11 @@ class _Watch:
     def _describe(self, sighting: Sighting, entry: SightingEntry) -> None:
         captures = describe(sighting, scratch=self.home.store.scratch)
         self.registry.drop_sightings(self.name, [sighting.name])
+        if sighting.is_archive and not any(map(_is_broken_archive, captures)):
+            names = {capture.name for capture in captures}
+            for member in self.registry.captures(self.name, sighting=sighting.name):
+                if member.name not in names:
+                    self.registry.mark_overwritten(member)
         for capture in captures:
             self._record(capture, sighting.name)
         if any(found.message.key == NO_ROOM for capture in captures for found in capture.problems):

@@ -35,7 +35,7 @@ def shape(name, raw, label, total_us=1000.0, **changes):
     row = {"op_type": name, "input_shapes": raw, "label": label, "family": "matmul", "calls": 5}
     work = {"flops": 10**11, "bytes": 10**8, "tflops": 200.0, "tbps": 0.2, "mfu": 0.74}
     times = {"total_us": total_us, "mean_us": total_us / 5}
-    return row | times | work | {"peak_tflops": 270.0} | changes
+    return row | times | work | {"peak_tflops": 270.0, "in_top_n": True} | changes
 
 
 def triage(rank, computing_us=90_000.0, verdict="compute", **changes):

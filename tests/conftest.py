@@ -7,6 +7,9 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
+from ascend_assets.cli.main import build_app, spare_the_collector
+
+spare_the_collector()
 settings.register_profile(
     "seeded",
     derandomize=True,
@@ -41,7 +44,6 @@ def private_home(tmp_path_factory):
 @pytest.fixture
 def cli(capsys):
     """Run `ascend-assets` in this process, which spares the imports. A traceback fails the test."""
-    from ascend_assets.cli.main import build_app
 
     def run(*args):
         capsys.readouterr()

@@ -1,6 +1,6 @@
 """What an output is, and the one function through which every front end computes it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
@@ -30,6 +30,14 @@ class Output:
         """Call the function on what is `known`, then type and validate its result."""
         rows = self.function(*(known[name] for name in self.inputs))
         return self.table.validate(self.table.frame(rows))
+
+
+def compute_all(outputs: Sequence[Output], **given: object) -> dict[str, pd.DataFrame]:
+    """Each output's table by its name, computed in order from `given` and the earlier ones."""
+    tables: dict[str, pd.DataFrame] = {}
+    for output in outputs:
+        tables[output.name] = output.compute({**given, **tables})
+    return tables
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 from hashlib import sha256
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from ascend_assets.analysis.merge import merge
 from ascend_assets.analysis.shapes.peak import check_chip
+from ascend_assets.catalog.output import compute_all
 from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
 from ascend_assets.data import Language
 from ascend_assets.files import write_file, write_files
@@ -127,10 +127,7 @@ def read_run(run: Run, row_filter: Filter, on_progress: OnProgress | None = None
 
 
 def run_tables(digest: Digest, options: Options) -> dict[str, pd.DataFrame]:
-    known: dict[str, Any] = {"digest": digest, "options": options}
-    for output in RUN_OUTPUTS:
-        known[output.name] = output.compute(known)
-    return {output.name: known[output.name] for output in RUN_OUTPUTS}
+    return compute_all(RUN_OUTPUTS, digest=digest, options=options)
 
 
 def _earlier_documents(folder: Path) -> set[str]:

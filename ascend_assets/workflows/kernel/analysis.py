@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from ascend_assets.catalog.kernel import KERNEL_DOCUMENTS, KERNEL_OUTPUTS
+from ascend_assets.catalog.output import compute_all
 from ascend_assets.data import Language
 from ascend_assets.files import write_files
 from ascend_assets.model.errors import InputError
@@ -94,7 +94,4 @@ def source_folder(source: str | PathLike[str] | None) -> SourceText:
 def kernel_tables(
     readings: Sequence[Reading], options: Options, source_text: SourceText
 ) -> dict[str, pd.DataFrame]:
-    known: dict[str, Any] = {"readings": readings, "options": options, "source_text": source_text}
-    for output in KERNEL_OUTPUTS:
-        known[output.name] = output.compute(known)
-    return {output.name: known[output.name] for output in KERNEL_OUTPUTS}
+    return compute_all(KERNEL_OUTPUTS, readings=readings, options=options, source_text=source_text)

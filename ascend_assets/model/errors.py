@@ -32,3 +32,23 @@ class WriteError(AscendAssetsError):
 
 class SchemaError(AscendAssetsError):
     """A table failed its pandera schema, so it was not written."""
+
+
+def cause_of(error: Exception) -> str:
+    """In the system's own words, without the number and the path that `str` would add."""
+    return getattr(error, "strerror", None) or str(error) or type(error).__name__
+
+
+def cannot_read(file: object, error: Exception) -> InputError:
+    return InputError("error.cannot_read", file=str(file), cause=cause_of(error))
+
+
+def cannot_write(path: object, error: Exception) -> WriteError:
+    return WriteError("error.cannot_write", path=str(path), cause=cause_of(error))
+
+
+def message_of(error: Exception) -> Message:
+    """For any error, even a fault of ours."""
+    if isinstance(error, AscendAssetsError):
+        return error.message
+    return Message("operation.unexpected", {"cause": repr(error)[:300]})

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from ascend_assets.model.message import Message, Severity, Value
+from ascend_assets.model.names import storable
 
 EvidenceKind = Literal["simulator", "onboard", "check", "printf"]
 EVIDENCE_KINDS: tuple[EvidenceKind, ...] = get_args(EvidenceKind)
@@ -49,5 +50,4 @@ def note(check: str, severity: Severity, /, **values: Value) -> Note:
 
 def relative_name(path: Path, root: Path) -> str:
     """`path` below `root`, as text that any table can hold even if its bytes are not UTF-8."""
-    name = root.name if path == root else path.relative_to(root).as_posix()
-    return name.encode(errors="backslashreplace").decode()
+    return storable(root.name if path == root else path.relative_to(root).as_posix())

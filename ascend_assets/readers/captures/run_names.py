@@ -1,24 +1,13 @@
 """Names for runs that are safe as folder names and as partition keys."""
 
-import hashlib
 import re
-import unicodedata
 from collections.abc import Iterable
 from datetime import UTC, datetime
 
+from ascend_assets.model.names import short_hash, slug
 from ascend_assets.readers.captures.cluster import Cluster
 
-_UNSAFE = re.compile(r"[^A-Za-z0-9_.]+|\.{2,}")
 _CAPTURE_SUFFIX = re.compile(r"_ascend_(pt|ms)$")
-
-
-def slug(text: str, longest: int = 40) -> str:
-    """`text` in `[A-Za-z0-9._-]`. Where that loses something, a hash keeps texts apart."""
-    letters = unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode()
-    safe = _UNSAFE.sub("-", letters).strip("-.")
-    if safe == text and 0 < len(safe) <= longest:
-        return safe
-    return f"{safe[: longest - 7].strip('-.')}-{_short_hash(text)}".lstrip("-")
 
 
 class RunNamer:
@@ -39,11 +28,7 @@ class RunNamer:
         plain = name = "-".join(parts)
         attempt = 0
         while name.lower() in self._taken:
-            name = f"{plain}-{_short_hash(f'{first} {attempt}')}"
+            name = f"{plain}-{short_hash(f'{first} {attempt}', 3)}"
             attempt += 1
         self._taken.add(name.lower())
         return name
-
-
-def _short_hash(text: str) -> str:
-    return hashlib.blake2b(text.encode(errors="backslashreplace"), digest_size=3).hexdigest()

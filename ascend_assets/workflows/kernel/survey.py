@@ -8,9 +8,9 @@ from dataclasses import replace
 from itertools import takewhile
 
 from ascend_assets.model.kernel.evidence import Evidence, relative_name
+from ascend_assets.model.names import slug
 from ascend_assets.model.settings import Root
 from ascend_assets.readers.captures.layout import Layout
-from ascend_assets.readers.captures.run_names import slug
 from ascend_assets.readers.kernel.discovery import find_evidence
 from ascend_assets.store.kernels import KernelEntry, kernel_entries, save_kernel_entries
 from ascend_assets.store.marker import read_marker

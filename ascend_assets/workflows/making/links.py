@@ -1,6 +1,6 @@
 """The links from a stored run's report to the store's other pages."""
 
-from ascend_assets.readers.captures.run_names import slug
+from ascend_assets.model.names import slug
 from ascend_assets.report.history.links import FLEET_FILE, job_file
 from ascend_assets.store.across import storable
 

@@ -7,10 +7,10 @@ from dataclasses import dataclass, replace
 
 from ascend_assets.data import thresholds
 from ascend_assets.model.capture import Capture, Run
+from ascend_assets.model.names import slug
 from ascend_assets.readers.captures.cluster import identity_of
 from ascend_assets.readers.captures.grouping import group_runs
 from ascend_assets.readers.captures.layout import Layout
-from ascend_assets.readers.captures.run_names import slug
 from ascend_assets.store.codec import to_json
 from ascend_assets.store.registry import CaptureEntry, Registry, RunEntry
 from ascend_assets.workflows.home import Home

@@ -1,4 +1,4 @@
-"""Atomic writes: a reader sees the old file or the new one, whenever the writer dies."""
+"""Access to files. Writes are atomic: a reader sees the old file or the new, if the writer dies."""
 
 import contextlib
 import os
@@ -6,9 +6,13 @@ import uuid
 from collections.abc import Mapping
 from pathlib import Path
 
-from ascend_assets.model.errors import WriteError
+from ascend_assets.model.errors import WriteError, cannot_write
 
 PARTIAL_SUFFIX = ".partial"
+
+
+def can_open(file: str | Path) -> bool:
+    return os.access(file, os.R_OK)
 
 
 def default_output(path: Path) -> Path:
@@ -49,6 +53,5 @@ def write_files(folder: Path, contents: Mapping[str, bytes]) -> None:
             for created in missing:
                 created.rmdir()
         if isinstance(error, OSError):
-            cause = error.strerror or str(error)
-            raise WriteError("error.cannot_write", path=str(target), cause=cause) from error
+            raise cannot_write(target, error) from error
         raise

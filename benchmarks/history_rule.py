@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ascend_assets.catalog.history import HISTORY_OUTPUTS
+from ascend_assets.catalog.output import Known
 from benchmarks.history_simulation import Tables, draw, tables_of
 from benchmarks.measure import markdown_table
 
@@ -23,9 +24,7 @@ def judged(
     stored = tables["overview"][["job", "run"]].assign(path="")
     now = now or tables["overview"]["started_at"].max()
     known = {**tables, "stored": stored, "accepted": accepted, "lang": "en", "now": now}
-    for output in HISTORY_OUTPUTS:
-        known[output.name] = output.compute(known)
-    return {output.name: known[output.name] for output in HISTORY_OUTPUTS}
+    return Known(HISTORY_OUTPUTS, **known).tables()
 
 
 def found_share(histories: int, earlier_runs: Sequence[int], **noise: float) -> float:

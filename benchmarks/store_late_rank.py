@@ -17,7 +17,7 @@ from pathlib import Path
 
 from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
 from ascend_assets.workflows.home import open_home
-from ascend_assets.workflows.making.run import making
+from ascend_assets.workflows.making.run import making_run
 from ascend_assets.workflows.making.stored_digests import Engine
 from ascend_assets.workflows.watching.backlog import find_backlog
 from benchmarks import inputs
@@ -31,8 +31,8 @@ def stages(home_folder: Path, root: Path) -> dict[str, float]:
     home, marks = open_home(home_folder), [time.perf_counter()]
     (standing,) = find_backlog(home, [root]).standings()
     marks.append(time.perf_counter())
-    with making(home, standing.key, Engine()) as maker:
-        _ = maker.reading
+    with making_run(home, standing.key, Engine()) as maker:
+        _ = maker.digested
         marks.append(time.perf_counter())
         for output in (*RUN_OUTPUTS, RUN_DOCUMENTS):
             maker.make(output)

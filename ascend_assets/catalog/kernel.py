@@ -19,12 +19,12 @@ from ascend_assets.analysis.kernel import (
     sub_cores,
     vector,
 )
-from ascend_assets.catalog.checks import Check
-from ascend_assets.catalog.output import Documents, Output
+from ascend_assets.catalog.output import Catalog, Check, Documents, Output
 from ascend_assets.model.tables import kernel as tables
 from ascend_assets.model.tables import kernel_profiles as profiles
 from ascend_assets.model.tables.kernel_checks import CHECK_DIAGNOSTICS, CHECK_VERDICTS
 from ascend_assets.model.tables.kernel_printf import PRINTF_RECORDS
+from ascend_assets.model.tables.trust import error_messages
 from ascend_assets.report.kernel.page import kernel_documents
 
 KERNEL_READER_VERSION = 1
@@ -77,16 +77,16 @@ KERNEL_DOCUMENTS = Documents(
 )
 
 
-def _losses(health: pd.DataFrame) -> list[str]:
-    return list(health.loc[health["severity"] == "error", "message"])
-
-
 def _reports_not_passed(verdicts: pd.DataFrame) -> list[str]:
     failed = verdicts[verdicts["conclusion"] != "no_issue_found"]
     return list(failed["log"] + ": " + failed["conclusion"])
 
 
 KERNEL_CHECKS = (
-    Check("kernel_health", "no_evidence_lost", _losses, ("kernel_health",)),
+    Check("kernel_health", "no_evidence_lost", error_messages, ("kernel_health",)),
     Check("check_verdicts", "reports_pass", _reports_not_passed, ("check_verdicts",), "warning"),
+)
+
+KERNEL_CATALOG = Catalog(
+    KERNEL_OUTPUTS, KERNEL_DOCUMENTS, KERNEL_CHECKS, "readings", KERNEL_READER_VERSION
 )

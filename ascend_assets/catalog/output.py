@@ -1,10 +1,10 @@
 """What an output is, and the one function through which every front end computes it."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from hashlib import sha256
-from typing import Any
+from typing import Any, Literal
 
 import pandas as pd
 
@@ -32,12 +32,18 @@ class Output:
         return self.table.validate(self.table.frame(rows))
 
 
-def compute_all(outputs: Sequence[Output], **given: object) -> dict[str, pd.DataFrame]:
-    """Each output's table by its name, computed in order from `given` and the earlier ones."""
-    tables: dict[str, pd.DataFrame] = {}
-    for output in outputs:
-        tables[output.name] = output.compute({**given, **tables})
-    return tables
+class Known(dict[str, Any]):
+    """Inputs by their names. An output's table is computed when it is first asked for, and kept."""
+
+    def __init__(self, outputs: Iterable[Output], **given: object) -> None:
+        super().__init__(given)
+        self.outputs = {output.name: output for output in outputs}
+
+    def __missing__(self, name: str) -> Any:
+        return self.setdefault(name, self.outputs[name].compute(self))
+
+    def tables(self) -> dict[str, pd.DataFrame]:
+        return {name: self[name] for name in self.outputs}
 
 
 @dataclass(frozen=True)
@@ -49,6 +55,11 @@ class Documents:
     inputs: tuple[str, ...]
     """Passed by name, as there are many."""
     version: int = 1
+
+    @property
+    def page(self) -> str:
+        """The one of the files that people open."""
+        return f"{self.name}.html"
 
     @cached_property
     def table(self) -> Table:
@@ -67,3 +78,43 @@ class Documents:
             for name, content in files.items()
         )
         return self.table.validate(self.table.frame(rows)), files
+
+
+@dataclass(frozen=True)
+class Check:
+    """It is described by the message `check.<name>`."""
+
+    output: str
+    name: str
+    faults: Callable[..., list[str]]
+    """What is wrong, in words; nothing if the check passes."""
+    inputs: tuple[str, ...]
+    """The function's arguments: the output itself, or what the output is made from."""
+    severity: Literal["warning", "error"] = "error"
+
+
+@dataclass(frozen=True)
+class Catalog:
+    """All that is made of one run, or of one piece of kernel evidence."""
+
+    outputs: tuple[Output, ...]
+    """Each after its inputs. The first stands for the reading of the files."""
+    documents: Documents
+    checks: tuple[Check, ...]
+    read_input: str
+    """The name of the input that holds what was read."""
+    reader_version: int
+
+    @property
+    def assets(self) -> tuple[Output | Documents, ...]:
+        return (*self.outputs, self.documents)
+
+    @property
+    def versions(self) -> dict[str, int]:
+        made = {asset.name: asset.version for asset in self.assets}
+        return {self.read_input: self.reader_version} | made
+
+    def parents(self, asset: Output | Documents) -> list[str]:
+        reader = self.outputs[0].name
+        wanted = {reader if name == self.read_input else name for name in asset.inputs}
+        return [other.name for other in self.outputs if other.name in wanted - {asset.name}]

@@ -19,7 +19,9 @@ from ascend_assets.analysis.shapes.table import family_tables, shape_table
 from ascend_assets.analysis.steps import step_table
 from ascend_assets.analysis.stragglers import straggler_table
 from ascend_assets.analysis.triage import triage_table
-from ascend_assets.catalog.output import Documents, Output
+from ascend_assets.catalog.output import Catalog, Documents, Output
+from ascend_assets.catalog.run_checks import RUN_CHECKS
+from ascend_assets.model.digest import DIGEST_VERSION
 from ascend_assets.model.options import Options
 from ascend_assets.model.tables.findings import (
     COMMUNICATION,
@@ -74,3 +76,5 @@ RUN_DOCUMENTS = Documents(
     _documents,
     ("title", "links", "options", *(output.name for output in RUN_OUTPUTS)),
 )
+
+RUN_CATALOG = Catalog(RUN_OUTPUTS, RUN_DOCUMENTS, RUN_CHECKS, "digest", DIGEST_VERSION)

@@ -1,6 +1,7 @@
 """What all commands share: exit statuses, messages on stderr, and progress."""
 
 import functools
+import io
 import re
 import sys
 import time
@@ -22,6 +23,12 @@ P = ParamSpec("P")
 def printable(text: str) -> str:
     """`text` with control characters spelled out, so that a capture cannot steer the terminal."""
     return _CONTROL_CHARACTERS.sub(lambda found: f"\\x{ord(found[0]):02x}", text)
+
+
+def tolerate_any_locale() -> None:
+    """An ASCII locale is no reason to crash on a Chinese name."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
 
 
 def warn(text: str) -> None:

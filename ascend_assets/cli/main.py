@@ -3,15 +3,13 @@
 import atexit
 import gc
 import importlib
-import io
 import pkgutil
-import sys
 from typing import Annotated
 
 import typer
 
 from ascend_assets.cli import commands
-from ascend_assets.cli.console import reporting_errors
+from ascend_assets.cli.console import reporting_errors, tolerate_any_locale
 
 _ALLOCATIONS_PER_COLLECTION = 200_000
 
@@ -59,6 +57,5 @@ def spare_the_collector() -> None:
 
 def main() -> None:
     spare_the_collector()
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # An ASCII locale is no reason to crash.
+    tolerate_any_locale()
     build_app()(prog_name="ascend-assets")

@@ -13,16 +13,15 @@ from dagster._core.definitions.unresolved_asset_job_definition import (
 )
 
 from ascend_assets.data import text, thresholds
+from ascend_assets.defs.groups import GROUPS
 from ascend_assets.defs.instance import EXECUTING, fail_orphans
 from ascend_assets.defs.resources import RootsResource, StoreResource
-from ascend_assets.defs.run_assets import FAMILIES
 from ascend_assets.model.settings import Settings
 from ascend_assets.store.locks import locked
 from ascend_assets.workflows.home import Home
-from ascend_assets.workflows.kernel.standing import all_standings
 from ascend_assets.workflows.serving.note import last_serving
 from ascend_assets.workflows.watching.backlog import claimed
-from ascend_assets.workflows.watching.standing import NEEDS_WORK
+from ascend_assets.workflows.watching.standing import NEEDS_WORK, standings
 from ascend_assets.workflows.watching.tasks import Task, run_task
 
 _PARTITION_TAG = "dagster/partition"
@@ -72,10 +71,10 @@ def sync_partitions(
 ) -> list[Task]:
     """Make Dagster's partitions those that are registered, and give the task of each."""
     with locked(home.store.lock_file("partitions")):
-        tasks = [run_task(standing) for standing in all_standings(home, grace_seconds)]
-        for job, family in FAMILIES.items():
-            name = str(family.partitions.name)
-            oldest_first = [str(task.key) for task in reversed(tasks) if task.job == job]
+        tasks = [run_task(standing) for standing in standings(home, grace_seconds)]
+        for group in GROUPS:
+            name = str(group.partitions.name)
+            oldest_first = [str(task.key) for task in reversed(tasks) if task.job == group.job]
             known = set(instance.get_dynamic_partitions(name))
             if missing := [key for key in oldest_first if key not in known]:
                 # In one go: a request from the sensor would add each key with a query of its own.
@@ -116,10 +115,10 @@ def _wanted(home: Home, roots: RootsResource, instance: dg.DagsterInstance) -> l
     taken = {run.tags.get(_PARTITION_TAG) for run in in_hand} | claimed(home)
     tasks = sync_partitions(home, instance, roots.patience.grace_seconds)
     wanted = []
-    for job, family in FAMILIES.items():
-        own = [task for task in tasks if task.job == job]
+    for group in GROUPS:
+        own = [task for task in tasks if task.job == group.job]
         # A new instance on an old store, as after a move to PostgreSQL, has seen none of its runs.
-        seen = instance.get_materialized_partitions(dg.AssetKey(family.outputs[-1].name))
+        seen = instance.get_materialized_partitions(dg.AssetKey(group.catalog.documents.name))
         wanted += [t for t in own if t.due or (t.state not in NEEDS_WORK and t.key not in seen)]
     return [task for task in wanted if task.key not in taken]
 

@@ -26,7 +26,7 @@ from ascend_assets.workflows.home import Home, open_home
 from ascend_assets.workflows.making.dask_cluster import dask_executor
 from ascend_assets.workflows.watching.tasks import RUN_JOB, Task
 
-Outcome = tuple[Task, Message | None]
+Ending = tuple[Task, Message | None]
 """A task, and why it failed."""
 
 # Starting a process costs about as much as this many small runs.
@@ -34,8 +34,8 @@ _TASKS_PER_PROCESS = 3
 _IDLE_SECONDS = 10
 
 
-def execute(home: Home, tasks: Sequence[Task], *, in_order: bool = False) -> Iterator[Outcome]:
-    """Each task's outcome as it ends. One that fails, or is killed, spares the others."""
+def execute(home: Home, tasks: Sequence[Task]) -> Iterator[Ending]:
+    """Each task as it ends. One that fails, or is killed, spares the others."""
     if home.settings.dask_scheduler and any(task.job == RUN_JOB for task in tasks):
         with dask_executor(home.settings.dask_scheduler):
             pass  # Better to fail once, than after a wait for each run.
@@ -43,7 +43,7 @@ def execute(home: Home, tasks: Sequence[Task], *, in_order: bool = False) -> Ite
         fail_orphans(runner.instance)
         sync_partitions(home, runner.instance)
         processes = min(home.concurrent_runs, len(tasks) // _TASKS_PER_PROCESS)
-        if in_order or processes < 2:
+        if processes < 2:
             yield from ((task, runner.execute(task)) for task in tasks)
             return
         try:
@@ -91,7 +91,7 @@ def _cause(result: dg.ExecuteInProcessResult) -> str:
     return str(result.all_events[-1].message)
 
 
-def _in_processes(home: Path, tasks: Sequence[Task], processes: int) -> Iterator[Outcome]:
+def _in_processes(home: Path, tasks: Sequence[Task], processes: int) -> Iterator[Ending]:
     """Each process is a pool of its own, as a pool that loses one fails all that it was doing."""
     waiting = deque(tasks)
     idle = [_new_process() for _ in range(processes)]

@@ -2,87 +2,48 @@
 
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
 
 import dagster as dg
 import pandas as pd
 
-from ascend_assets.catalog.checks import Check
-from ascend_assets.catalog.output import Documents, Output
+from ascend_assets.catalog.output import Catalog, Documents, Output
 from ascend_assets.data import Language, text
 from ascend_assets.defs.metadata import stored_metadata, table_metadata
 from ascend_assets.defs.resources import ExecutorResource, StoreResource
 from ascend_assets.model.errors import AscendAssetsError
-from ascend_assets.model.table import Table
+from ascend_assets.workflows.home import Home
+from ascend_assets.workflows.making.maker import Maker
+from ascend_assets.workflows.making.stored_digests import Engine
 from ascend_assets.workflows.making.verifying import file_hash, stored_faults
 
 STORED_CHECK = "stored_file_is_valid"
 _FAULTS_SHOWN = 10
 
 
-class Maker(Protocol):
-    """Makes the outputs of one partition into its folder."""
-
-    folder: Path
-
-    def make(self, output: Output | Documents) -> pd.DataFrame: ...
-
-    def __getitem__(self, name: str) -> Any: ...
-
-    def facts(self, output: Output | Documents) -> Mapping[str, str | int]: ...
-
-
 @dataclass(frozen=True)
-class Family:
-    """Outputs that share their partitions, and are made together by one job."""
+class AssetGroup:
+    """The assets of one catalogue. They share their partitions, and one job makes them."""
 
     job: str
-    """Also the name of the assets' group. The message `job.<job>` describes it."""
+    """Also the name of the group. The message `job.<job>` describes it."""
     partitions: dg.DynamicPartitionsDefinition
-    outputs: Sequence[Output | Documents]
-    maker: Callable[[str, StoreResource, ExecutorResource], Maker]
-    page: str
-    """The report in a partition's folder."""
-    checks: Sequence[Check] = ()
-    readers: Mapping[str, str] = field(default_factory=dict)
-    """For an input that is not a table, such as `digest`, the output that reads it."""
-    reader_version: int = 1
+    catalog: Catalog
+    making: Callable[[Home, str, Engine], AbstractContextManager[Maker]]
 
     def assets(self, lang: Language) -> list[dg.AssetsDefinition]:
         with warnings.catch_warnings():
             # Checks per partition are a preview feature. A test holds them to what we need.
             warnings.filterwarnings("ignore", ".*partitions_def on an AssetCheckSpec")
-            return [_asset(self, output, lang) for output in self.outputs]
-
-    def parents(self, output: Output | Documents) -> list[Output | Documents]:
-        wanted = {self.readers.get(name, name) for name in output.inputs} - {output.name}
-        return [other for other in self.outputs if other.name in wanted]
-
-    def ancestors(self, output: Output | Documents) -> set[str]:
-        parents = self.parents(output)
-        return {parent.name for parent in parents}.union(*map(self.ancestors, parents))
-
-    def shown_table(self, output: Output | Documents) -> Table:
-        """With only the column lineage that follows the graph of the assets."""
-        ancestors = self.ancestors(output)
-        columns = (
-            replace(
-                column, sources=tuple(s for s in column.sources if s.split(".")[0] in ancestors)
-            )
-            for column in output.table.columns
-        )
-        return replace(output.table, columns=tuple(columns))
-
-    def code_version(self, output: Output | Documents) -> str:
-        reads = output.name in self.readers.values()
-        return f"{output.version}.{self.reader_version}" if reads else str(output.version)
+            return [_asset(self, output, lang) for output in self.catalog.assets]
 
 
-def _asset(family: Family, output: Output | Documents, lang: Language) -> dg.AssetsDefinition:
-    table = family.shown_table(output)
-    checks = [check for check in family.checks if check.output == output.name]
+def _asset(group: AssetGroup, output: Output | Documents, lang: Language) -> dg.AssetsDefinition:
+    catalog = group.catalog
+    checks = [check for check in catalog.checks if check.output == output.name]
+    reads = output is catalog.outputs[0]
 
     def spec(name: str, blocking: bool = False) -> dg.AssetCheckSpec:
         return dg.AssetCheckSpec(
@@ -90,45 +51,62 @@ def _asset(family: Family, output: Output | Documents, lang: Language) -> dg.Ass
             asset=output.name,
             description=text(f"check.{name}", lang),
             blocking=blocking,
-            partitions_def=family.partitions,
+            partitions_def=group.partitions,
         )
 
     @dg.asset(
         name=output.name,
         description=output.table.describe(lang),
-        deps=[parent.name for parent in family.parents(output)],
-        partitions_def=family.partitions,
-        group_name=family.job,
-        code_version=family.code_version(output),
-        metadata=table_metadata(table, lang),
+        deps=catalog.parents(output),
+        partitions_def=group.partitions,
+        group_name=group.job,
+        code_version=f"{output.version}.{catalog.reader_version}" if reads else str(output.version),
+        metadata=table_metadata(output.table, lang),
         kinds={"html", "excel"} if isinstance(output, Documents) else {"parquet", "csv"},
         check_specs=[spec(STORED_CHECK, blocking=True), *(spec(check.name) for check in checks)],
     )
     def compute(
         context: dg.AssetExecutionContext, store: StoreResource, executor: ExecutorResource
     ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
-        try:
-            maker = family.maker(context.partition_key, store, executor)
+        home, key = store.open(), context.partition_key
+        with failing_in_words(lang):
+            maker = store.hold(
+                f"{group.job} {key}", lambda: group.making(home, key, executor.engine())
+            )
             frame = maker.make(output)
-        except AscendAssetsError as error:
-            raise dg.Failure(error.message.render(lang)) from None
-        metadata = stored_metadata(store.open(), maker.folder, table, frame, family.page)
-        yield dg.MaterializeResult(
-            metadata={**metadata, **maker.facts(output)},
-            data_version=dg.DataVersion(str(file_hash(maker.folder / f"{output.name}.csv"))[:16]),
-        )
-        yield from _results(maker, output, frame, checks)
+        page = maker.folder / catalog.documents.page
+        facts = {"dagster/partition_row_count": len(frame), **maker.facts(output)}
+        yield from stored_events(home, maker.folder, output, frame, page, facts)
+        for check in checks:
+            faults = check.faults(*(maker[name] for name in check.inputs))
+            yield check_result(check.name, faults, warning=check.severity == "warning")
 
     return compute
 
 
-def _results(
-    maker: Maker, output: Output | Documents, frame: pd.DataFrame, checks: Sequence[Check]
-) -> Iterator[dg.AssetCheckResult]:
-    yield check_result(STORED_CHECK, stored_faults(maker.folder, output, frame))
-    for check in checks:
-        faults = check.faults(*(maker[name] for name in check.inputs))
-        yield check_result(check.name, faults, warning=check.severity == "warning")
+@contextmanager
+def failing_in_words(lang: Language) -> Iterator[None]:
+    """One of our errors fails the step with its sentence, and no traceback."""
+    try:
+        yield
+    except AscendAssetsError as error:
+        raise dg.Failure(error.message.render(lang)) from None
+
+
+def stored_events(
+    home: Home,
+    folder: Path,
+    output: Output | Documents,
+    frame: pd.DataFrame,
+    page: Path,
+    facts: Mapping[str, str | int],
+) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
+    """The materialisation of a table that lies in `folder`, and the check that reads it back."""
+    yield dg.MaterializeResult(
+        metadata={**stored_metadata(home, folder, output.table, frame, page), **facts},
+        data_version=dg.DataVersion(str(file_hash(folder / f"{output.name}.csv"))[:16]),
+    )
+    yield check_result(STORED_CHECK, stored_faults(folder, output, frame))
 
 
 def check_result(name: str, faults: Sequence[str], warning: bool = False) -> dg.AssetCheckResult:

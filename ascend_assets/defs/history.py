@@ -11,13 +11,12 @@ from dagster._core.definitions.unresolved_asset_job_definition import (
 
 from ascend_assets.catalog.history import FLEET_OUTPUT, HISTORY_OUTPUTS
 from ascend_assets.catalog.output import Output
-from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
+from ascend_assets.catalog.run import RUN_CATALOG, RUN_DOCUMENTS
 from ascend_assets.data import Language, text, thresholds
 from ascend_assets.defs.automation import IN_HAND, nightly_timing
-from ascend_assets.defs.factory import STORED_CHECK, check_result
-from ascend_assets.defs.metadata import stored_metadata, table_metadata
+from ascend_assets.defs.factory import STORED_CHECK, check_result, failing_in_words, stored_events
+from ascend_assets.defs.metadata import table_metadata
 from ascend_assets.defs.resources import StoreResource
-from ascend_assets.model.errors import AscendAssetsError
 from ascend_assets.model.settings import Settings
 from ascend_assets.report.data_table import records
 from ascend_assets.report.history.words import one_line, slowdown_event
@@ -26,7 +25,6 @@ from ascend_assets.workflows.history.due import HISTORY_JOB, history_state, is_d
 from ascend_assets.workflows.history.notify import close_round
 from ascend_assets.workflows.history.refresh import History, refresh_history
 from ascend_assets.workflows.home import Home
-from ascend_assets.workflows.making.verifying import file_hash, stored_faults
 from ascend_assets.workflows.watching.backlog import is_backfilling
 from ascend_assets.workflows.watching.tasks import RUN_JOB
 
@@ -35,7 +33,7 @@ OUTPUTS = (*HISTORY_OUTPUTS, FLEET_OUTPUT)
 _REGRESSION_CHECK, _NOTIFY_CHECK = "no_regression", "all_is_told"
 _CHECKS = {"regressions": [_REGRESSION_CHECK], FLEET_OUTPUT.name: [_NOTIFY_CHECK]}
 _BACKLOG_TAG = "ascend_assets/backlog"
-_ASSET_NAMES = [*(output.name for output in (*RUN_OUTPUTS, *OUTPUTS)), RUN_DOCUMENTS.name]
+_ASSET_NAMES = [asset.name for asset in (*RUN_CATALOG.assets, *OUTPUTS)]
 _SHOWN_ON_PAGES = (*(output.name for output in HISTORY_OUTPUTS), "step_costs", RUN_DOCUMENTS.name)
 
 
@@ -115,17 +113,12 @@ def _asset(output: Output, lang: Language) -> dg.AssetsDefinition:
         context: dg.AssetExecutionContext, store: StoreResource
     ) -> Iterator[dg.MaterializeResult[None] | dg.AssetCheckResult]:
         home = store.open()
-        try:
+        with failing_in_words(lang):
             # One refresh serves all of these assets: it reads the stored runs only once.
             history = store.hold(HISTORY_JOB, lambda: nullcontext(refresh_history(home)))
-        except AscendAssetsError as error:
-            raise dg.Failure(error.message.render(lang)) from None
         folder, frame = history_folder(home.store), history[output.name]
-        metadata = stored_metadata(home, folder, output.table, frame, str(history.fleet_page))
-        metadata["dagster/row_count"] = metadata.pop("dagster/partition_row_count")
-        version = dg.DataVersion(str(file_hash(folder / f"{output.name}.csv"))[:16])
-        yield dg.MaterializeResult(metadata=metadata, data_version=version)
-        yield check_result(STORED_CHECK, stored_faults(folder, output, frame))
+        facts = {"dagster/row_count": len(frame)}
+        yield from stored_events(home, folder, output, frame, history.fleet_page, facts)
         if output.name == "regressions":
             yield _regression_result(history, lang)
         if output is FLEET_OUTPUT:

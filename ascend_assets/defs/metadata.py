@@ -27,14 +27,13 @@ def table_metadata(table: Table, lang: Language) -> dict[str, Any]:
 
 
 def stored_metadata(
-    home: Home, folder: Path, table: Table, frame: pd.DataFrame, page: str
+    home: Home, folder: Path, table: Table, frame: pd.DataFrame, page: Path
 ) -> dict[str, Any]:
-    """For a materialisation. `page` is the report in `folder` that shows the table."""
+    """For a materialisation. `page` is the report that shows the table."""
     csv_file = folder / f"{table.name}.csv"
     return {
-        "report": dg.MetadataValue.url(result_url(home, folder / page)),
+        "report": dg.MetadataValue.url(result_url(home, page)),
         "preview": dg.MetadataValue.md(markdown_table(frame.head(_PREVIEW_ROWS))),
-        "dagster/partition_row_count": len(frame),
         "csv": dg.MetadataValue.url(result_url(home, csv_file)),
         "path": dg.MetadataValue.path(csv_file),
         **_lineage(table),

@@ -4,9 +4,9 @@ import dagster as dg
 
 from ascend_assets.data import text
 from ascend_assets.defs.automation import capture_sensor, nightly_schedule
+from ascend_assets.defs.groups import GROUPS
 from ascend_assets.defs.history import history_assets, history_schedule, history_sensor
 from ascend_assets.defs.resources import resources_of
-from ascend_assets.defs.run_assets import FAMILIES
 from ascend_assets.workflows.history.due import HISTORY_JOB
 from ascend_assets.workflows.home import Home
 
@@ -18,12 +18,12 @@ def build_definitions(home: Home) -> dg.Definitions:
     settings = home.settings
     jobs = [
         dg.define_asset_job(
-            family.job,
-            [output.name for output in family.outputs],
-            description=text(f"job.{family.job}", settings.lang),
+            group.job,
+            dg.AssetSelection.groups(group.job),
+            description=text(f"job.{group.job}", settings.lang),
             config=QUIET_CONSOLE,
         )
-        for family in FAMILIES.values()
+        for group in GROUPS
     ]
     history = dg.define_asset_job(
         HISTORY_JOB,
@@ -31,7 +31,7 @@ def build_definitions(home: Home) -> dg.Definitions:
         description=text(f"job.{HISTORY_JOB}", settings.lang),
         config=QUIET_CONSOLE,
     )
-    assets = [asset for family in FAMILIES.values() for asset in family.assets(settings.lang)]
+    assets = [asset for group in GROUPS for asset in group.assets(settings.lang)]
     nightly = [nightly_schedule(settings, job) for job in jobs]
     return dg.Definitions(
         assets=[*assets, *history_assets(settings.lang)],

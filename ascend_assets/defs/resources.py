@@ -13,7 +13,8 @@ from ascend_assets.defs.instance import process_tag
 from ascend_assets.workflows.home import Home, open_home
 from ascend_assets.workflows.making.dask_cluster import dask_executor
 from ascend_assets.workflows.making.stored_digests import Engine
-from ascend_assets.workflows.watching.survey import Patience, survey
+from ascend_assets.workflows.watching.patience import Patience
+from ascend_assets.workflows.watching.survey import survey
 
 T = TypeVar("T")
 

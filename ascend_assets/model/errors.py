@@ -5,6 +5,8 @@ from typing import Any
 
 from ascend_assets.model.message import Message, Value
 
+CANNOT_READ, CANNOT_WRITE = "error.cannot_read", "error.cannot_write"
+
 
 class AscendAssetsError(Exception):
     """Base of our errors. `message` words it in either language; `str()` is the English."""
@@ -40,11 +42,11 @@ def cause_of(error: Exception) -> str:
 
 
 def cannot_read(file: object, error: Exception) -> InputError:
-    return InputError("error.cannot_read", file=str(file), cause=cause_of(error))
+    return InputError(CANNOT_READ, file=str(file), cause=cause_of(error))
 
 
 def cannot_write(path: object, error: Exception) -> WriteError:
-    return WriteError("error.cannot_write", path=str(path), cause=cause_of(error))
+    return WriteError(CANNOT_WRITE, path=str(path), cause=cause_of(error))
 
 
 def message_of(error: Exception) -> Message:

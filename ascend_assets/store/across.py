@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.dataset as ds
 from pyarrow.fs import LocalFileSystem
 
+from ascend_assets.model.names import storable
 from ascend_assets.model.table import Kind, Table
-from ascend_assets.store.folders import StoredRun
+from ascend_assets.store.folders import StoredResult
 from ascend_assets.store.tables import parquet_file
 
 RUN_LABELS = ("job", "run")
@@ -36,7 +37,7 @@ class Source:
     labels: Mapping[str, str]
 
     @classmethod
-    def of_run(cls, run: StoredRun) -> "Source":
+    def of(cls, run: StoredResult) -> "Source":
         return cls(run.folder, {"job": storable(run.marker.job), "run": run.key})
 
     @functools.cached_property
@@ -44,11 +45,6 @@ class Source:
         """True of all its rows. It fills their columns, and lets a filter skip the file."""
         equalities = (ds.field(name) == value for name, value in self.labels.items())
         return functools.reduce(operator.and_, equalities, ds.scalar(True))
-
-
-def storable(name: str) -> str:
-    """A file name's undecodable bytes spelled out, as Arrow holds only UTF-8."""
-    return name.encode(errors="backslashreplace").decode()
 
 
 def dataset(table: Table, sources: Sequence[Source], labels: Sequence[str] = ()) -> ds.Dataset:

@@ -15,7 +15,7 @@ from pydantic_settings import SettingsError
 
 from ascend_assets.data import resource, resource_text
 from ascend_assets.files import write_file
-from ascend_assets.model.errors import AscendAssetsError, InputError, UsageError, WriteError
+from ascend_assets.model.errors import AscendAssetsError, UsageError, WriteError, cannot_read
 from ascend_assets.model.settings import ENV_PREFIX, Settings
 
 CONFIG_FILE = "config.toml"
@@ -70,7 +70,7 @@ def _read(file: Path) -> bytes:
     except FileNotFoundError:
         return b""
     except OSError as error:
-        raise InputError("error.cannot_read", file=str(file), cause=str(error.strerror)) from None
+        raise cannot_read(file, error) from None
 
 
 def _read_toml(file: Path) -> dict[str, Any]:

@@ -4,7 +4,6 @@ The file has one row. Each part of the digest is a column that holds its rows as
 rest is JSON in the schema's metadata.
 """
 
-import hashlib
 import json
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +13,7 @@ import pyarrow as pa
 from ascend_assets.files import write_file
 from ascend_assets.model.capture import Capture
 from ascend_assets.model.digest import DIGEST_VERSION, SCHEMAS, CaptureDigest
+from ascend_assets.model.names import short_hash
 from ascend_assets.model.options import Filter
 from ascend_assets.store.codec import known_fields, problems_from, to_json
 
@@ -68,7 +68,7 @@ def has_digest(folder: Path, capture: Capture, row_filter: Filter) -> bool:
 
 
 def _file(folder: Path, capture: Capture, row_filter: Filter) -> Path:
-    name = hashlib.blake2b(to_json([capture.name, str(row_filter)]), digest_size=12).hexdigest()
+    name = short_hash(to_json([capture.name, str(row_filter)]))
     return folder / f"{name}.arrow"
 
 

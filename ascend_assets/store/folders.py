@@ -21,7 +21,9 @@ _LEFTOVER_SECONDS = 24 * 3600
 
 
 @dataclass(frozen=True)
-class StoredRun:
+class StoredResult:
+    """A complete run, or piece of kernel evidence."""
+
     key: str
     folder: Path
     marker: Marker
@@ -79,19 +81,19 @@ class Store:
     def run_lock_file(self, key: str) -> Path:
         return self.lock_file(f"runs/{key}")
 
-    def complete_runs(self) -> list[StoredRun]:
+    def complete_runs(self) -> list[StoredResult]:
         """By key. A run that is being refreshed is left out: its tables may be of two ages."""
         return self._complete(self.runs)
 
-    def complete_kernels(self) -> list[StoredRun]:
+    def complete_kernels(self) -> list[StoredResult]:
         """The same for the pieces of kernel evidence."""
         return self._complete(self.results / "kernels")
 
-    def _complete(self, area: Path) -> list[StoredRun]:
+    def _complete(self, area: Path) -> list[StoredResult]:
         folders = sorted(area.iterdir()) if area.is_dir() else []
         markers = ((folder, read_marker(folder)) for folder in folders)
         return [
-            StoredRun(folder.name, folder, marker)
+            StoredResult(folder.name, folder, marker)
             for folder, marker in markers
             if marker and marker.complete
         ]
@@ -100,10 +102,10 @@ class Store:
         for folder in (self.run_folder(key), self.digest_folder(key)):
             shutil.rmtree(folder, ignore_errors=True)
 
-    def sweep_run(self, key: str) -> None:
-        """Remove what a killed attempt left. Only for the holder of the run's lock."""
+    def sweep_result(self, key: str) -> None:
+        """Remove what a killed attempt left. Only for the holder of the result's lock."""
         shutil.rmtree(self.scratch / key, ignore_errors=True)
-        for folder in (self.run_folder(key), self.digest_folder(key)):
+        for folder in (self.run_folder(key), self.kernel_folder(key), self.digest_folder(key)):
             for partial in folder.glob(f".*{PARTIAL_SUFFIX}"):
                 partial.unlink(missing_ok=True)
 

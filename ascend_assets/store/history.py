@@ -1,13 +1,13 @@
 """History's place in the store, and its notes: accepted baselines, the outbox, the last round."""
 
 import json
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ascend_assets.files import write_file
-from ascend_assets.model.errors import InputError
+from ascend_assets.model.errors import InputError, cannot_read
 from ascend_assets.store.folders import Store
+from ascend_assets.store.notes import read_note, save_note
 
 HISTORY_LOCK = "history"
 
@@ -52,7 +52,7 @@ def accepted_runs(store: Store) -> set[str]:
 
 
 def save_accepted_runs(store: Store, keys: set[str]) -> None:
-    write_file(store.path / "accepted.json", json.dumps(sorted(keys), indent=1).encode())
+    save_note(store.path / "accepted.json", sorted(keys))
 
 
 def read_outbox(store: Store) -> Outbox:
@@ -65,29 +65,26 @@ def read_outbox(store: Store) -> Outbox:
 
 
 def save_outbox(store: Store, outbox: Outbox) -> None:
-    write_file(store.path / "outbox.json", json.dumps(asdict(outbox), indent=1).encode())
+    save_note(store.path / "outbox.json", outbox)
 
 
 def read_last_round(store: Store) -> Round:
     """A damaged note only causes one more refresh."""
-    try:
-        return Round(**_read(store.path / "history.json", {}))
-    except (InputError, TypeError):
-        return Round()
+    return read_note(store.path / "history.json", lambda stored: Round(**stored)) or Round()
 
 
 def save_last_round(store: Store, last: Round) -> None:
-    write_file(store.path / "history.json", json.dumps(asdict(last), indent=1).encode())
+    save_note(store.path / "history.json", last)
 
 
 def _read(file: Path, absent: Any) -> Any:
+    """For a note that cannot be made again, so damage is an error."""
     try:
         stored = json.loads(file.read_bytes())
     except FileNotFoundError:
         return absent
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or str(error)
-        raise InputError("error.cannot_read", file=str(file), cause=cause) from None
+        raise cannot_read(file, error) from None
     if not isinstance(stored, type(absent)):
         raise InputError("history.not_ours", file=str(file))
     return stored

@@ -5,12 +5,12 @@ Only the holder of the `survey` lock writes it.
 
 import json
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 
-from ascend_assets.files import write_file
-from ascend_assets.model.errors import InputError
+from ascend_assets.model.errors import cannot_read
 from ascend_assets.model.kernel.evidence import EvidenceKind
 from ascend_assets.store.folders import Store
+from ascend_assets.store.notes import save_note
 
 _REGISTER_FILE = "kernels.json"
 
@@ -43,12 +43,11 @@ def kernel_entries(store: Store) -> list[KernelEntry]:
     except FileNotFoundError:
         return []
     except OSError as error:
-        file, cause = str(store.path / _REGISTER_FILE), error.strerror or str(error)
-        raise InputError("error.cannot_read", file=file, cause=cause) from None
+        raise cannot_read(store.path / _REGISTER_FILE, error) from None
     except (ValueError, TypeError):
         return []  # Keys follow from paths, so the next survey gives the same ones again.
 
 
 def save_kernel_entries(store: Store, entries: Iterable[KernelEntry]) -> None:
     ordered = sorted(entries, key=lambda entry: (-entry.modified, entry.key))
-    write_file(store.path / _REGISTER_FILE, json.dumps(list(map(asdict, ordered))).encode())
+    save_note(store.path / _REGISTER_FILE, ordered)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ascend_assets.model.errors import WriteError
+from ascend_assets.model.errors import WriteError, cannot_write
 
 FOREVER = -1.0
 
@@ -20,7 +20,7 @@ def locked(file: Path, wait_seconds: float = FOREVER) -> Iterator[bool]:
     except Timeout:
         pass
     except OSError as error:
-        raise WriteError("error.cannot_write", path=str(file), cause=str(error.strerror)) from error
+        raise cannot_write(file, error) from error
     try:
         yield lock.is_locked
     finally:

@@ -1,15 +1,15 @@
 """The notes in a result's folder: what it was made from, and why the last attempt failed."""
 
 import contextlib
-import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from ascend_assets.files import write_file
 from ascend_assets.model.errors import WriteError
 from ascend_assets.model.message import Message
+from ascend_assets.store.codec import known_fields
+from ascend_assets.store.notes import read_note, save_note
 
 _MARKER_FILE = ".made.json"
 _FAILURE_FILE = ".failed.json"
@@ -46,31 +46,26 @@ class Failure:
 
 def read_marker(folder: Path) -> Marker | None:
     """None also for a damaged one: the result is then made again."""
-    try:
-        stored = json.loads((folder / _MARKER_FILE).read_bytes())
-        return Marker(**{f.name: stored[f.name] for f in fields(Marker) if f.name in stored})
-    except (OSError, ValueError, TypeError):
-        return None
+    return read_note(folder / _MARKER_FILE, lambda stored: Marker(**known_fields(Marker, stored)))
 
 
 def write_marker(folder: Path, marker: Marker) -> None:
-    write_file(folder / _MARKER_FILE, json.dumps(asdict(marker), indent=1).encode())
+    save_note(folder / _MARKER_FILE, marker)
     if marker.complete:
         clear_failure(folder)
 
 
 def read_failure(folder: Path) -> Failure | None:
-    try:
-        stored = json.loads((folder / _FAILURE_FILE).read_bytes())
-        return Failure(stored["fingerprint"], Message(**stored["message"]))
-    except (OSError, ValueError, TypeError, KeyError):
-        return None
+    return read_note(
+        folder / _FAILURE_FILE,
+        lambda stored: Failure(stored["fingerprint"], Message(**stored["message"])),
+    )
 
 
 def write_failure(folder: Path, failure: Failure) -> None:
     # The failure may be a full disk. The result then stays due, and Dagster has the cause.
     with contextlib.suppress(WriteError):
-        write_file(folder / _FAILURE_FILE, json.dumps(asdict(failure)).encode())
+        save_note(folder / _FAILURE_FILE, failure)
 
 
 def clear_failure(folder: Path) -> None:

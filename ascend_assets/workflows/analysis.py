@@ -12,7 +12,7 @@ import pandas as pd
 
 from ascend_assets.analysis.merge import merge
 from ascend_assets.analysis.shapes.peak import check_chip
-from ascend_assets.catalog.output import compute_all
+from ascend_assets.catalog.output import Known
 from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
 from ascend_assets.data import Language
 from ascend_assets.files import write_file, write_files
@@ -20,12 +20,14 @@ from ascend_assets.model.capture import Run
 from ascend_assets.model.digest import Digest
 from ascend_assets.model.message import Problem
 from ascend_assets.model.options import Filter, Options
+from ascend_assets.model.tables.trust import is_usable
 from ascend_assets.readers.captures.discovery import find_runs
 from ascend_assets.report.csv_file import csv_bytes
-from ascend_assets.report.run.index import IndexEntry, index_html
-from ascend_assets.workflows.digesting import OnProgress, digest_captures
+from ascend_assets.report.run.index import INDEX_FILE, IndexEntry, index_html
+from ascend_assets.workflows.digesting import digest_captures
+from ascend_assets.workflows.progress import OnProgress
 
-INDEX_FILE = "index.html"
+_REFUSALS = {"unreadable", "no_kernels", "bad_durations", "ragged_rows", "cut_off", "filtered_out"}
 
 
 @dataclass(frozen=True)
@@ -42,7 +44,7 @@ class RunResult:
     @property
     def usable(self) -> bool:
         """Whether any kernel was read."""
-        return bool(self["overview"].at[0, "trust"] != "unusable")
+        return is_usable(self["overview"])
 
     @property
     def healthy(self) -> bool:
@@ -75,7 +77,7 @@ class Analysis:
         """Write one run into `folder`, or several into a subfolder each; give the page to open."""
         if len(self.runs) == 1:
             self.runs[0].write(folder)
-            return Path(folder, f"{RUN_DOCUMENTS.name}.html")
+            return Path(folder, RUN_DOCUMENTS.page)
         for result in self.runs:
             result.write(Path(folder, result.run.name))
         entries = [IndexEntry(each.run.name, each.run.job, each.tables) for each in self.runs]
@@ -115,9 +117,7 @@ def analyze(
 
         if len(found.runs) == 1:  # There is no index to show the search's problems on.
             run = replace(run, problems=(*found.problems, *run.problems))
-        results.append(
-            RunResult(run, options, run_tables(read_run(run, row_filter, report), options))
-        )
+        results.append(RunResult(run, options, lazy_tables(run, options, report).tables()))
     return Analysis(tuple(results), found.problems if len(results) > 1 else ())
 
 
@@ -126,8 +126,18 @@ def read_run(run: Run, row_filter: Filter, on_progress: OnProgress | None = None
     return merge(run, [digests[position] for position in sorted(digests)], row_filter)
 
 
-def run_tables(digest: Digest, options: Options) -> dict[str, pd.DataFrame]:
-    return compute_all(RUN_OUTPUTS, digest=digest, options=options)
+def lazy_tables(run: Run, options: Options, on_progress: OnProgress | None = None) -> Known:
+    """Reads the run now, and computes each table when it is asked for."""
+    return Known(RUN_OUTPUTS, digest=read_run(run, options.filter, on_progress), options=options)
+
+
+def is_refusal(result: RunResult) -> bool:
+    """Whether there is no capture to diagnose, just a file to fix."""
+    health = result["health"]
+    return set(health.loc[health["severity"] == "error", "check"]) <= _REFUSALS or all(
+        any(found.message.key.endswith(".empty_loose") for found in capture.problems)
+        for capture in result.run.captures
+    )
 
 
 def _earlier_documents(folder: Path) -> set[str]:

@@ -16,8 +16,7 @@ from ascend_assets.model.message import problem
 from ascend_assets.model.options import Filter
 from ascend_assets.readers.captures.archives import unpacked
 from ascend_assets.readers.digest.capture import digest_capture
-
-OnProgress = Callable[[float], None]
+from ascend_assets.workflows.progress import OnProgress
 
 # Starting a worker process costs about as much as reading this much.
 _BYTES_PER_PROCESS = 200 << 20

@@ -5,11 +5,13 @@ import dagster as dg
 import pandas as pd
 import pytest
 
-from ascend_assets.catalog.checks import RUN_CHECKS
+from ascend_assets.catalog.history import HISTORY_OUTPUTS
+from ascend_assets.catalog.kernel import KERNEL_OUTPUTS
 from ascend_assets.catalog.run import RUN_OUTPUTS
+from ascend_assets.catalog.run_checks import RUN_CHECKS
+from ascend_assets.defs.groups import RUNS
 from ascend_assets.defs.project import QUIET_CONSOLE, build_definitions
 from ascend_assets.defs.resources import resources_of
-from ascend_assets.defs.run_assets import RUNS
 from ascend_assets.report.markdown import markdown_table
 from ascend_assets.synthetic.run import ExtraOp
 from ascend_assets.workflows.analysis import analyze, read_run
@@ -46,14 +48,15 @@ def test_the_graph_is_the_real_one_and_lineage_names_real_columns(home):
     assert parents("op_analysis_details") == {"captures", "op_total_duration"}
     assert {"op_total_duration", "op_analysis_details", "shapes"} <= parents("op_analysis_combined")
 
-    for name, output in OUTPUTS.items():
+    every = {each.name: each for each in (*RUN_OUTPUTS, *KERNEL_OUTPUTS, *HISTORY_OUTPUTS)}
+    for name, output in every.items():
         node = graph.get(dg.AssetKey(name))
         columns = node.metadata["dagster/column_schema"].columns
         assert [column.name for column in columns if column.description] == output.table.names
         lineage = node.metadata.get("dagster/column_lineage")
         for source in chain(*lineage.deps_by_column.values()) if lineage else ():
             table = source.asset_key.to_user_string()
-            assert source.column_name in OUTPUTS[table].table.names, (name, source)
+            assert source.column_name in every[table].table.names, (name, source)
             assert table in ancestors(name), (name, source)
 
 
@@ -79,7 +82,8 @@ def test_a_table_that_fails_its_schema_is_not_written_and_status_says_why(home, 
     write_night(root / "llm")
     register(home, root)
     wrong = replace(RUN_OUTPUTS[0], function=lambda _: pd.DataFrame([{"capture": "a", "rank": -1}]))
-    result = materialise(home, replace(RUNS, outputs=[wrong]).assets("en"))
+    catalog = replace(RUNS.catalog, outputs=(wrong,))
+    result = materialise(home, replace(RUNS, catalog=catalog).assets("en")[:1])
     assert not result.success
     assert not list(home.store.run_folder(KEY).glob("captures.*"))
     (standing,) = standings(home)

@@ -15,7 +15,7 @@ from ascend_assets.defs.project import build_definitions
 from ascend_assets.defs.resources import resources_of
 from ascend_assets.store.marker import Marker, write_marker
 from ascend_assets.workflows.home import open_home
-from ascend_assets.workflows.making.run import code_versions, noted_options
+from ascend_assets.workflows.making.recipes import run_recipe
 from ascend_assets.workflows.serving.note import Serving, note_serving
 from ascend_assets.workflows.watching.backlog import claim, turn_to_backfill
 from ascend_assets.workflows.watching.standing import standings
@@ -54,8 +54,8 @@ class Automation:
 
     def finish(self, key, **changes):
         """As if the run had been made."""
-        (run,) = (each.run for each in standings(self.home) if each.key == key)
-        recipe = run.fingerprint, code_versions(), noted_options(self.home.settings.options)
+        (run,) = (each for each in standings(self.home) if each.key == key)
+        recipe = run.fingerprint, *run_recipe(self.home.settings.options)
         marker = Marker(run.job, "", *recipe, made_at=0)
         write_marker(self.home.store.run_folder(key), replace(marker, **changes))
         made = dg.AssetMaterialization("op_analysis_combined", partition=key)

@@ -13,7 +13,7 @@ from ascend_assets.synthetic.transformer import UP_PROJECTION
 from ascend_assets.workflows.history.query import query
 from ascend_assets.workflows.history.refresh import accept_baseline
 from ascend_assets.workflows.watching.backlog import turn_to_backfill
-from ascend_assets.workflows.watching.tasks import closing_tasks
+from ascend_assets.workflows.watching.tasks import history_tasks
 from benchmarks.history_simulation import draw, tables_of
 from tests.history.simulated import stored
 
@@ -53,7 +53,7 @@ def test_a_regression_fails_a_check_until_it_is_accepted(tmp_path, tables, insta
     *earlier, last = tables["overview"]["run"]
     home = stored(tmp_path, tables, earlier)
     assert failed_checks(home, instance) == {"no_regression": "WARN"}
-    assert closing_tasks(home) == [] and not tick(home, instance).run_requests
+    assert history_tasks(home) == [] and not tick(home, instance).run_requests
 
     stored(tmp_path, tables, [last])
     webhook.refusing.add("s3cr3t-token")

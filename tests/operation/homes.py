@@ -14,7 +14,7 @@ from ascend_assets.store.registry import open_registry
 from ascend_assets.synthetic.run import RunSpec, write_run
 from ascend_assets.workflows.analysis import analyze
 from ascend_assets.workflows.home import open_home
-from ascend_assets.workflows.making.run import making
+from ascend_assets.workflows.making.run import making_run
 from ascend_assets.workflows.making.stored_digests import Engine
 from ascend_assets.workflows.watching.backlog import find_backlog
 from ascend_assets.workflows.watching.standing import standings
@@ -39,7 +39,7 @@ def register(home, *roots):
 
 
 def make(home, key, outputs=(*RUN_OUTPUTS, RUN_DOCUMENTS)):
-    with making(home, key, Engine(workers=1)) as maker:
+    with making_run(home, key, Engine(workers=1)) as maker:
         for output in outputs:
             maker.make(output)
         return maker

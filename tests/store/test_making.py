@@ -1,10 +1,11 @@
 """Making a run into the store, and what is left of it when things go wrong."""
 
 import shutil
+from dataclasses import replace
 
 import pytest
 
-from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
+from ascend_assets.catalog.run import RUN_CATALOG, RUN_DOCUMENTS, RUN_OUTPUTS
 from ascend_assets.model.errors import InputError
 from ascend_assets.workflows.watching.standing import standings
 from ascend_assets.workflows.watching.status import status
@@ -42,13 +43,13 @@ def test_only_changed_captures_are_read_again(home, root, tmp_path):
     captures = write_night(tmp_path / "elsewhere", ranks=3).captures
     copies = [copy_capture(capture, root / "llm") for capture in captures[:2]]
     register(home, root)
-    assert [read_captures(home, KEY).reading.read for _ in range(2)] == [2, 0]
+    assert [read_captures(home, KEY).digested.read for _ in range(2)] == [2, 0]
     copy_capture(captures[2], root / "llm")
     register(home, root)
-    assert read_captures(home, KEY).reading.read == 1
+    assert read_captures(home, KEY).digested.read == 1
     shift_time(next(copies[0].rglob("kernel_details.csv")), 5)
     register(home, root)
-    assert make(home, KEY).reading.read == 1
+    assert make(home, KEY).digested.read == 1
     assert_tables_equal_analyze(home, KEY, root)
 
 
@@ -60,8 +61,9 @@ def test_results_outlive_their_captures_and_can_still_be_made_again(home, root, 
     assert {s.key: s.state for s in register(home, root)}[KEY] == "done"
 
     home = configured(home.path, 'top_n = 1\nexclude_kernels = "MatMul"')
-    for module in ("store.digests", "workflows.making.run"):
-        monkeypatch.setattr(f"ascend_assets.{module}.DIGEST_VERSION", 999)
+    monkeypatch.setattr("ascend_assets.store.digests.DIGEST_VERSION", 999)
+    newer = replace(RUN_CATALOG, reader_version=999)
+    monkeypatch.setattr("ascend_assets.workflows.making.recipes.RUN_CATALOG", newer)
     assert states(home)[KEY] == "outdated"
     make(home, KEY)
     assert states(home)[KEY] == "done"
@@ -75,7 +77,9 @@ def test_results_outlive_their_captures_and_can_still_be_made_again(home, root, 
 def test_a_new_filter_reads_the_captures_again(home, truth):
     read_captures(home, KEY)
     every = kernels(home)
-    assert read_captures(configured(home.path, 'include_kernels = "MatMul"'), KEY).reading.read == 2
+    assert (
+        read_captures(configured(home.path, 'include_kernels = "MatMul"'), KEY).digested.read == 2
+    )
     assert 0 < int(kernels(home)[0]) < int(every[0])
 
 
@@ -100,7 +104,7 @@ def test_a_capture_that_vanishes_before_it_is_read_is_read_once_it_is_back(home,
     assert "before it could be read" in standings(home)[0].reason.render()
     (root.parent / "away").rename(truth.captures[1].path)
     assert states(home) == {KEY: "changed"}
-    assert read_captures(home, KEY).reading.read == 1
+    assert read_captures(home, KEY).digested.read == 1
     assert kernels(home)[0] == kernels(home)[1]
 
 

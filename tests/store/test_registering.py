@@ -7,9 +7,10 @@ from pathlib import Path
 import pytest
 
 from ascend_assets.model.errors import UsageError
+from ascend_assets.workflows.watching.patience import Patience
 from ascend_assets.workflows.watching.standing import standings
 from ascend_assets.workflows.watching.status import status
-from ascend_assets.workflows.watching.survey import Patience, survey
+from ascend_assets.workflows.watching.survey import survey
 from tests.operation.homes import (
     configured,
     copy_capture,
@@ -80,9 +81,9 @@ def test_a_late_rank_joins_its_run_and_not_the_next_nights(home, root, elsewhere
     for capture in elsewhere[1:]:
         copy_capture(capture, root / "llm")
     write_night(root / "llm", 1, ranks=3, missing_ranks=(0,))
-    before = {standing.key: standing.run.fingerprint for standing in register(home, root)}
+    before = {standing.key: standing.fingerprint for standing in register(home, root)}
     copy_capture(elsewhere[0], root / "llm")
-    changed = [s.key for s in register(home, root) if s.run.fingerprint != before[s.key]]
+    changed = [s.key for s in register(home, root) if s.fingerprint != before[s.key]]
     assert changed == [KEY]
     assert members(home) == {KEY: [0, 1, 2], "llm-20251104-020000": [1, 2]}
 
@@ -90,12 +91,12 @@ def test_a_late_rank_joins_its_run_and_not_the_next_nights(home, root, elsewhere
 def test_a_run_waits_while_a_member_is_exported_again(home, root, tick):
     table = kernel_table(write_night(root / "llm").captures[0])
     tick(0), tick(60)
-    first = standings(home)[0].run.fingerprint
+    first = standings(home)[0].fingerprint
     shift_time(table, 100)
     tick(1)
     assert "has yet to settle" in standings(home)[0].waits.render()
     assert tick(60) == {KEY: [0, 1]}
-    assert standings(home)[0].due and standings(home)[0].run.fingerprint != first
+    assert standings(home)[0].due and standings(home)[0].fingerprint != first
 
 
 def test_a_raw_capture_waits_for_its_export(home, root, tick, tmp_path):
@@ -135,11 +136,11 @@ def test_a_copy_that_stalls_ends_in_its_own_run(
 def test_equal_names_never_collide_and_keys_never_change(home, tmp_path):
     roots = [tmp_path / "a" / "prof", tmp_path / "b" / "prof"]
     write_night(roots[0] / "llm" / "run1")
-    first = register(home, roots[0])[0].run
+    first = register(home, roots[0])[0]
     write_night(roots[0] / "vit" / "run1")
     write_night(roots[1] / "llm" / "run1")
     register(home, *roots)
-    jobs = {standing.key: standing.run.job for standing in standings(home)}
+    jobs = {standing.key: standing.job for standing in standings(home)}
     assert jobs == {
         first.key: "llm",
         "vit-run1-20251103-020000": "vit",
@@ -188,8 +189,8 @@ def test_a_capture_belongs_to_the_innermost_root(home, root):
     write_night(root / "team" / "llm")
     register(home, root / "team")
     write_night(root / "vit")
-    assert sorted(s.run.job for s in register(home, root)) == ["llm", "vit"]
-    assert [s.run.job for s in register(home, root / "vit")] == ["vit"]
+    assert sorted(s.job for s in register(home, root)) == ["llm", "vit"]
+    assert [s.job for s in register(home, root / "vit")] == ["vit"]
 
 
 def test_a_run_that_is_packed_and_deleted_stays_one_run(home, root):
@@ -209,7 +210,7 @@ def test_a_survey_with_no_time_left_still_gets_further(home, root, monkeypatch):
     home.remember([root])
     clock = iter(range(0, 10**6, 10))
     monkeypatch.setattr(
-        "ascend_assets.workflows.watching.survey.time.monotonic", lambda: next(clock)
+        "ascend_assets.workflows.watching.capture_watch.time.monotonic", lambda: next(clock)
     )
     sizes = []
     for _ in range(4):
@@ -221,7 +222,7 @@ def test_a_survey_with_no_time_left_still_gets_further(home, root, monkeypatch):
 def test_an_unchanged_capture_is_not_opened_again(home, root, monkeypatch):
     write_night(root / "llm")
     first = register(home, root)
-    monkeypatch.delattr("ascend_assets.workflows.watching.survey.describe")
+    monkeypatch.delattr("ascend_assets.workflows.watching.capture_watch.describe")
     assert register(home, root) == first
 
 

@@ -1,3 +1,5 @@
+"""`ascend-assets accept`."""
+
 from typing import Annotated
 
 import typer

@@ -1,3 +1,5 @@
+"""`ascend-assets analyze`."""
+
 import re
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -11,12 +13,9 @@ from ascend_assets.files import default_output
 from ascend_assets.model.errors import UsageError
 
 if TYPE_CHECKING:
-    from ascend_assets.workflows.analysis import Analysis, RunResult
+    from ascend_assets.workflows.analysis import Analysis
 
-_PROBLEMS_SHOWN = 12
 _LONGEST_RANGE = 1_000_000
-# With only these errors there is no capture to diagnose, just a file to fix: nothing is written.
-_REFUSALS = {"unreadable", "no_kernels", "bad_durations", "ragged_rows", "cut_off", "filtered_out"}
 
 
 def command(
@@ -66,7 +65,7 @@ def command(
     chosen_steps, chosen_ranks = _numbers(steps, "--steps"), _numbers(ranks, "--ranks")
 
     from ascend_assets.report.run.terminal import run_summary
-    from ascend_assets.workflows.analysis import analyze
+    from ascend_assets.workflows.analysis import analyze, is_refusal
 
     with progress(text("analyze.reading", lang)) as on_progress:
         analysis = analyze(
@@ -83,7 +82,7 @@ def command(
         )
     usable = [result for result in analysis.runs if result.usable]
     _warn_of_problems(analysis, lang)
-    if not usable and all(map(_is_refusal, analysis.runs)):
+    if not usable and all(map(is_refusal, analysis.runs)):
         raise typer.Exit(FAILED)
 
     page = analysis.write(output_path or default_output(path))
@@ -108,27 +107,18 @@ def _numbers(listed: str | None, flag: str) -> list[int]:
     return numbers
 
 
-def _is_refusal(result: "RunResult") -> bool:
-    health = result["health"]
-    return set(health.loc[health["severity"] == "error", "check"]) <= _REFUSALS or all(
-        any(found.message.key.endswith(".empty_loose") for found in capture.problems)
-        for capture in result.run.captures
-    )
-
-
 def _warn_of_problems(analysis: "Analysis", lang: Language) -> None:
+    from ascend_assets.report.problem_lines import problem_lines
+
     for found in analysis.problems:
         if found.severity != "info":
             warn(found.message.render(lang))
     for result in analysis.runs:
         health = result["health"]
-        shown = health[
-            health["severity"].isin(["error", "warning"] if result.usable else ["error"])
-        ]
-        several = len(analysis.runs) > 1 or len(result.run.captures) > 1
-        for row in shown.head(_PROBLEMS_SHOWN).fillna({"capture": ""}).to_dict("records"):
-            about = row["capture"] or (result.run.name if len(analysis.runs) > 1 else "")
-            named = f"{about}: " if several and about not in row["message"] else ""
-            warn(text(f"analyze.{row['severity']}", lang, message=named + row["message"]))
-        if len(shown) > _PROBLEMS_SHOWN:
-            warn(text("analyze.more_problems", lang, count=len(shown) - _PROBLEMS_SHOWN))
+        severities = ["error", "warning"] if result.usable else ["error"]
+        shown = health[health["severity"].isin(severities)]
+        owners = None
+        if len(analysis.runs) > 1 or len(result.run.captures) > 1:
+            owners = shown["capture"].fillna(result.run.name if len(analysis.runs) > 1 else "")
+        for line in problem_lines(shown, "analyze.more_problems", owners):
+            warn(line.render(lang))

@@ -1,3 +1,5 @@
+"""`ascend-assets diff`."""
+
 import math
 from pathlib import Path
 from typing import Annotated

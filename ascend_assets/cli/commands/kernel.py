@@ -1,3 +1,5 @@
+"""`ascend-assets kernel`."""
+
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,8 +12,6 @@ from ascend_assets.files import default_output
 
 if TYPE_CHECKING:
     from ascend_assets.workflows.kernel.analysis import KernelResult
-
-_PROBLEMS_SHOWN = 12
 
 
 def command(
@@ -45,11 +45,11 @@ def command(
 
 
 def _warn_of_problems(result: "KernelResult", lang: Language) -> None:
+    from ascend_assets.report.problem_lines import problem_lines
+
     for unseen in result.notes:
         warn(text("analyze.warning", lang, message=unseen.message.render(lang)))
     health = result["kernel_health"]
     shown = health[health["severity"] != "info"].sort_values("severity", kind="stable")
-    for row in shown.head(_PROBLEMS_SHOWN).to_dict("records"):
-        warn(text(f"analyze.{row['severity']}", lang, message=row["message"]))
-    if len(shown) > _PROBLEMS_SHOWN:
-        warn(text("kernel.command.more_problems", lang, count=len(shown) - _PROBLEMS_SHOWN))
+    for line in problem_lines(shown, "kernel.command.more_problems"):
+        warn(line.render(lang))

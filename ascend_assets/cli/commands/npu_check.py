@@ -1,3 +1,5 @@
+"""`ascend-assets npu-check`."""
+
 from pathlib import Path
 from typing import Annotated
 

@@ -1,3 +1,5 @@
+"""`ascend-assets printf`."""
+
 import re
 import sys
 from dataclasses import dataclass, field

@@ -1,3 +1,5 @@
+"""`ascend-assets query`."""
+
 import sys
 from typing import Annotated, Literal
 

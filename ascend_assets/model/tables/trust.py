@@ -1,5 +1,7 @@
 """The tables that say what was read, and how far to trust it."""
 
+import pandas as pd
+
 from ascend_assets.model.capture import STATES
 from ascend_assets.model.message import SEVERITIES
 from ascend_assets.model.table import Column, Table
@@ -74,3 +76,13 @@ OVERVIEW = Table(
         Column("filter", "text"),
     ),
 )
+
+
+def error_messages(health: pd.DataFrame) -> list[str]:
+    """What was lost, in words. For rows of `health` or of `kernel_health`."""
+    return list(health.loc[health["severity"] == "error", "message"])
+
+
+def is_usable(overview: pd.DataFrame) -> bool:
+    """Whether any kernel was read."""
+    return bool(overview.at[0, "trust"] != "unusable")

@@ -1,15 +1,19 @@
-"""Where history's pages lie among the stored runs, and how they link to each other."""
+"""Where the store's pages lie, relative to the fleet page, and how they link to each other."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 
+from ascend_assets.model.names import slug, storable
 from ascend_assets.report.anchors import REPORT_FILE, operator_anchor
+from ascend_assets.report.kernel.page import KERNEL_REPORT_FILE
 
 FLEET_FILE = "index.html"
+FROM_RESULT = "../../"
+"""The way from the page of a run, or of kernel evidence, to the fleet page's folder."""
 
 
-def job_file(job_slug: str) -> str:
-    return f"jobs/{job_slug}.html"
+def job_file(job: str) -> str:
+    return f"jobs/{slug(storable(job))}.html"
 
 
 def diff_file(run: str) -> str:
@@ -20,11 +24,14 @@ def report_file(run: str) -> str:
     return f"runs/{run}/{REPORT_FILE}"
 
 
+def kernel_file(key: str) -> str:
+    return f"kernels/{key}/{KERNEL_REPORT_FILE}"
+
+
 @dataclass(frozen=True)
 class Links:
     """URLs as one page needs them. Run keys and slugs need no quoting."""
 
-    job_files: Mapping[str, str]
     diffed_runs: Collection[str]
     up: str = ""
     """The way from that page to the fleet page's folder."""
@@ -34,7 +41,7 @@ class Links:
         return self.up + FLEET_FILE
 
     def job(self, job: str) -> str:
-        return self.up + self.job_files[job]
+        return self.up + job_file(job)
 
     def report(self, run: str, op_type: str | None = None) -> str:
         return self.up + report_file(run) + (f"#{operator_anchor(op_type)}" if op_type else "")

@@ -6,12 +6,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from ascend_assets.analysis.history.diff import compare
-from ascend_assets.catalog.run import RUN_OUTPUTS
 from ascend_assets.data import Language
 from ascend_assets.files import write_files
 from ascend_assets.model.comparison import Comparison, Side
@@ -19,14 +17,14 @@ from ascend_assets.model.errors import InputError
 from ascend_assets.model.options import Options
 from ascend_assets.model.tables.findings import STRAGGLERS
 from ascend_assets.model.tables.history import DIFF, STEP_COSTS
-from ascend_assets.model.tables.trust import HEALTH, OVERVIEW
+from ascend_assets.model.tables.trust import HEALTH, OVERVIEW, error_messages
 from ascend_assets.readers.captures.discovery import find_runs
 from ascend_assets.report.csv_file import csv_bytes
 from ascend_assets.report.data_table import records
 from ascend_assets.report.history.diff_report import DIFF_FILE, diff_html
 from ascend_assets.store.marker import read_marker
 from ascend_assets.store.tables import read_table
-from ascend_assets.workflows.analysis import read_run
+from ascend_assets.workflows.analysis import lazy_tables
 from ascend_assets.workflows.home import home_path, open_home
 
 _TABLES = (OVERVIEW, HEALTH, STEP_COSTS, STRAGGLERS)
@@ -75,7 +73,7 @@ def diff(
 def _side(name: str, home: str | PathLike[str] | None, options: Options) -> Side:
     tables = _read(Path(name), options) if os.path.lexists(name) else _stored(name, home)
     if tables[STEP_COSTS.name].empty:
-        errors = tables[HEALTH.name].query("severity == 'error'")["message"]
+        errors = error_messages(tables[HEALTH.name])
         raise InputError("diff.unusable", run=name, cause=next(iter(errors), ""))
     overview = records(tables[OVERVIEW.name])[0]
     return Side(name, overview, tables[STEP_COSTS.name], tables[STRAGGLERS.name])
@@ -86,16 +84,8 @@ def _read(path: Path, options: Options) -> Mapping[str, pd.DataFrame]:
     if len(runs) > 1:
         names = ", ".join(run.captures[0].name for run in runs[:_RUNS_NAMED])
         raise InputError("diff.several_runs", path=str(path), count=len(runs), names=names)
-    known: dict[str, Any] = {"digest": read_run(runs[0], options.filter), "options": options}
-    outputs = {output.name: output for output in RUN_OUTPUTS}
-
-    def made(name: str) -> Any:
-        """Only what a diff reads: decoding shapes and finding fixes can take longer than that."""
-        if name not in known:
-            known[name] = outputs[name].compute({each: made(each) for each in outputs[name].inputs})
-        return known[name]
-
-    return {table.name: made(table.name) for table in _TABLES}
+    # Decoding shapes and finding fixes, which a diff does not read, can take longer than it does.
+    return lazy_tables(runs[0], options)
 
 
 def _stored(key: str, home: str | PathLike[str] | None) -> Mapping[str, pd.DataFrame]:

@@ -1,20 +1,20 @@
 """Whether history needs a refresh. Finding that it does not opens no table."""
 
-import hashlib
 import time
 from collections.abc import Sequence
 from importlib.metadata import version
 
+from ascend_assets.model.names import short_hash
 from ascend_assets.model.settings import Settings
 from ascend_assets.report.history.links import FLEET_FILE
-from ascend_assets.store.folders import StoredRun
+from ascend_assets.store.folders import StoredResult
 from ascend_assets.store.history import accepted_runs, read_last_round
 from ascend_assets.workflows.home import Home
 
 HISTORY_JOB = "history"
 
 
-def history_state(home: Home, stored: Sequence[StoredRun] | None = None) -> str:
+def history_state(home: Home, stored: Sequence[StoredResult] | None = None) -> str:
     """Changes with anything that a refresh reads, and with whom it tells."""
     runs = home.store.complete_runs() if stored is None else stored
     state = (
@@ -25,7 +25,7 @@ def history_state(home: Home, stored: Sequence[StoredRun] | None = None) -> str:
         home.settings.lang,
         version("ascend-assets"),
     )
-    return short_hash(state)
+    return short_hash(repr(state))
 
 
 def is_due(home: Home, retry_seconds: float = 0, oldest_seconds: float = float("inf")) -> bool:
@@ -42,8 +42,4 @@ def is_due(home: Home, retry_seconds: float = 0, oldest_seconds: float = float("
 def notify_targets(settings: Settings) -> dict[str, str]:
     """The secret URLs, by hashes that may be stored."""
     urls = (url.get_secret_value() for url in settings.notify.urls)
-    return {short_hash(url): url for url in urls}
-
-
-def short_hash(value: object) -> str:
-    return hashlib.blake2b(repr(value).encode(), digest_size=12).hexdigest()
+    return {short_hash(repr(url)): url for url in urls}

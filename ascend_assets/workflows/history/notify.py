@@ -16,7 +16,7 @@ from ascend_assets.model.settings import Settings
 from ascend_assets.report.data_table import records
 from ascend_assets.report.formats import visible
 from ascend_assets.report.history import words
-from ascend_assets.report.history.links import FLEET_FILE
+from ascend_assets.report.history.links import FLEET_FILE, job_file
 from ascend_assets.store.history import (
     Letter,
     Outbox,
@@ -29,7 +29,6 @@ from ascend_assets.store.locks import locked
 from ascend_assets.workflows.history.due import notify_targets
 from ascend_assets.workflows.history.refresh import History
 from ascend_assets.workflows.home import Home
-from ascend_assets.workflows.making.links import job_page
 
 _SECONDS_A_DAY = 86_400
 _WORDING = {
@@ -93,7 +92,7 @@ def _worded(news: News, history: History, settings: Settings) -> tuple[str, str]
     summary = words.one_line(event, settings.lang)
     lines = [summary, *event.details]
     if settings.report_url:
-        page = job_page(row["job"]) if "job" in row else FLEET_FILE
+        page = job_file(row["job"]) if "job" in row else FLEET_FILE
         lines.append(f"{settings.report_url.rstrip('/')}/{page}")
     title = text(
         f"notify.title.{news.kind}", settings.lang, subject=" ".join(event.subject.split())

@@ -16,19 +16,18 @@ from ascend_assets.files import write_file
 from ascend_assets.model.comparison import Side
 from ascend_assets.model.errors import InputError
 from ascend_assets.model.message import Message
+from ascend_assets.model.names import short_hash
 from ascend_assets.model.tables.history import FLEET_REPORT, STEP_COSTS
 from ascend_assets.report.data_table import Row, records
 from ascend_assets.report.history.diff_report import diff_html
 from ascend_assets.report.history.fleet_page import fleet_html
 from ascend_assets.report.history.job_page import job_html
-from ascend_assets.report.history.links import FLEET_FILE, Links, diff_file
+from ascend_assets.report.history.links import FLEET_FILE, Links, diff_file, job_file
 from ascend_assets.store.across import Source, read_across
-from ascend_assets.store.folders import Store, StoredRun
+from ascend_assets.store.folders import Store, StoredResult
 from ascend_assets.store.history import history_folder
 from ascend_assets.store.tables import read_table
-from ascend_assets.workflows.history.due import short_hash
-from ascend_assets.workflows.kernel.links import job_links
-from ascend_assets.workflows.making.links import job_page
+from ascend_assets.workflows.making.links import job_links
 
 PAGES_VERSION = 2
 """Raise it when a job page or a diff page changes: they are then all made again."""
@@ -49,7 +48,7 @@ class _Page:
 
 def update_pages(
     store: Store,
-    stored: Sequence[StoredRun],
+    stored: Sequence[StoredResult],
     tables: Tables,
     stragglers: pd.DataFrame,
     lang: Language,
@@ -62,7 +61,7 @@ def update_pages(
     diffed = {
         run: base for run, base in bases.items() if run in wanted or diff_file(run) in earlier
     }
-    links = Links({job: job_page(job) for job in tables["jobs"]["job"]}, diffed)
+    links = Links(diffed)
     below = replace(links, up="../")
     worded = [problem.render(lang) for problem in problems]
     # In this order, a page never links to one that is not there yet.
@@ -72,7 +71,9 @@ def update_pages(
         _Page(FLEET_FILE, None, partial(fleet_html, tables, links, lang, worded)),
     ]
     code = PAGES_VERSION, version("ascend-assets"), lang, thresholds("history")
-    updates = [_update(store, page, short_hash(code), earlier.get(page.file)) for page in pages]
+    updates = [
+        _update(store, page, short_hash(repr(code)), earlier.get(page.file)) for page in pages
+    ]
     gone = sorted(earlier.keys() - {page.file for page in pages})
     for file in gone:
         (store.results / file).unlink(missing_ok=True)
@@ -90,7 +91,7 @@ def _earlier_listing(store: Store) -> dict[str, Row]:
 
 def _update(store: Store, page: _Page, code: str, earlier: Row | None) -> tuple[Row, bool]:
     path = store.results / page.file
-    made_from = None if page.inputs is None else short_hash((code, page.inputs))
+    made_from = None if page.inputs is None else short_hash(repr((code, page.inputs)))
     size = path.stat().st_size if path.is_file() else None
     if made_from and earlier and (earlier["made_from"], earlier["size_bytes"]) == (made_from, size):
         return earlier, False
@@ -126,7 +127,7 @@ def _runs_worth_a_diff(tables: Tables) -> set[str]:
 
 
 def _diff_pages(
-    stored: Sequence[StoredRun],
+    stored: Sequence[StoredResult],
     runs: pd.DataFrame,
     stragglers: pd.DataFrame,
     bases: Mapping[str, str],
@@ -140,7 +141,7 @@ def _diff_pages(
 
     @lru_cache(_RUNS_KEPT_IN_MEMORY)
     def side(key: str) -> Side:
-        costs = read_across(STEP_COSTS, [Source.of_run(by_key[key])])
+        costs = read_across(STEP_COSTS, [Source.of(by_key[key])])
         return Side(key, overviews[key], costs, stragglers[stragglers["run"] == key])
 
     def make(base: str, new: str) -> str:
@@ -170,7 +171,7 @@ def _job_pages(
         own = {name: tables[name].take(at) for name, at in rows.items()}
         return job_html(own, bases, links, lang, kernels)
 
-    for job, file in links.job_files.items():
+    for job in tables["jobs"]["job"]:
         rows = {name: positions[name].get(job, []) for name in _BY_JOB}
         rows["repeat_stragglers"] = [
             at for at, its in enumerate(jobs_of_cards) if f", {job}, " in its
@@ -178,4 +179,4 @@ def _job_pages(
         inputs = [hashes[name][at].tobytes() for name, at in rows.items()]
         diffed = [key in links.diffed_runs for key in keys[rows["runs"]]]
         kernels = job_links(store, job, lang)
-        yield _Page(file, (inputs, diffed, kernels), partial(make, rows, kernels))
+        yield _Page(job_file(job), (inputs, diffed, kernels), partial(make, rows, kernels))

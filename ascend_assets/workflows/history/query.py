@@ -13,8 +13,8 @@ import duckdb
 import pandas as pd
 
 from ascend_assets.catalog.history import FLEET_OUTPUT, HISTORY_OUTPUTS
-from ascend_assets.catalog.kernel import KERNEL_DOCUMENTS, KERNEL_OUTPUTS
-from ascend_assets.catalog.run import RUN_DOCUMENTS, RUN_OUTPUTS
+from ascend_assets.catalog.kernel import KERNEL_CATALOG
+from ascend_assets.catalog.run import RUN_CATALOG
 from ascend_assets.data import Language, column_text
 from ascend_assets.model.errors import InputError, UsageError
 from ascend_assets.model.table import Table
@@ -48,9 +48,9 @@ class _Area:
     """The columns that say which folder a row is from."""
 
 
-_RUNS = _Area([*(output.table for output in RUN_OUTPUTS), RUN_DOCUMENTS.table], RUN_LABELS)
+_RUNS = _Area([asset.table for asset in RUN_CATALOG.assets], RUN_LABELS)
 _HISTORY = _Area([output.table for output in (*HISTORY_OUTPUTS, FLEET_OUTPUT)])
-_KERNELS = _Area([*(output.table for output in KERNEL_OUTPUTS), KERNEL_DOCUMENTS.table], RUN_LABELS)
+_KERNELS = _Area([asset.table for asset in KERNEL_CATALOG.assets], RUN_LABELS)
 _AREAS = (_HISTORY, _RUNS, _KERNELS)
 
 
@@ -106,8 +106,8 @@ def _frame(result: duckdb.DuckDBPyConnection) -> pd.DataFrame:
 
 def _sources(store: Store) -> Iterator[tuple[_Area, list[Source]]]:
     yield _HISTORY, [Source(history_folder(store), {})]
-    yield _RUNS, [Source.of_run(run) for run in store.complete_runs()]
-    yield _KERNELS, [Source.of_run(piece) for piece in store.complete_kernels()]
+    yield _RUNS, [Source.of(run) for run in store.complete_runs()]
+    yield _KERNELS, [Source.of(piece) for piece in store.complete_kernels()]
 
 
 def _named(name: str) -> tuple[_Area, Table]:

@@ -11,15 +11,17 @@ import pandas as pd
 import pyarrow as pa
 
 from ascend_assets.catalog.history import FLEET_OUTPUT, HISTORY_OUTPUTS
+from ascend_assets.catalog.output import Known
 from ascend_assets.model.errors import InputError
 from ascend_assets.model.message import Message
+from ascend_assets.model.names import short_hash, storable
 from ascend_assets.model.table import Table
 from ascend_assets.model.tables.findings import FINDINGS, STRAGGLERS
 from ascend_assets.model.tables.history import FLAGGED, RUN_METRICS, STEP_COSTS
 from ascend_assets.model.tables.trust import HEALTH, OVERVIEW
 from ascend_assets.report.history.links import FLEET_FILE
-from ascend_assets.store.across import Source, read_across, storable
-from ascend_assets.store.folders import Store, StoredRun
+from ascend_assets.store.across import Source, read_across
+from ascend_assets.store.folders import Store, StoredResult
 from ascend_assets.store.history import (
     HISTORY_LOCK,
     accepted_runs,
@@ -28,7 +30,7 @@ from ascend_assets.store.history import (
 )
 from ascend_assets.store.locks import locked
 from ascend_assets.store.tables import read_table, stamp_of
-from ascend_assets.workflows.history.due import history_state, short_hash
+from ascend_assets.workflows.history.due import history_state
 from ascend_assets.workflows.history.pages import update_pages
 from ascend_assets.workflows.home import Home, open_home
 from ascend_assets.workflows.making.storing import save_table
@@ -106,26 +108,25 @@ def accept_baseline(
 
 def _refresh(
     home: Home,
-    stored: list[StoredRun],
+    stored: list[StoredResult],
     state: str,
     now: datetime | None,
     problems: tuple[Message, ...] = (),
 ) -> History:
     store, lang = home.store, home.settings.lang
-    sources = {run.key: Source.of_run(run) for run in stored}
-    known: dict[str, Any] = _read_inputs(stored, sources) | {
-        "accepted": accepted_runs(store),
-        "lang": lang,
-        "now": pd.Timestamp(now or pd.Timestamp.now("UTC")),
-    }
-    tables: dict[str, pd.DataFrame] = {}
+    sources = {run.key: Source.of(run) for run in stored}
+    known = Known(
+        HISTORY_OUTPUTS,
+        **_read_inputs(stored, sources),
+        accepted=accepted_runs(store),
+        lang=lang,
+        now=pd.Timestamp(now or pd.Timestamp.now("UTC")),
+    )
+    last_runs = known["runs"].groupby("job")["run"].last()
+    known["findings"] = read_across(FINDINGS, [sources[key] for key in last_runs])
+    tables = known.tables()
     for output in HISTORY_OUTPUTS:
-        if "findings" in output.inputs:
-            last_runs = tables["runs"].groupby("job")["run"].last()
-            known["findings"] = read_across(FINDINGS, [sources[key] for key in last_runs])
-        tables[output.name] = known[output.name] = output.compute(known)
         _save_if_changed(store, output.table, tables[output.name])
-
     listing, written = update_pages(store, stored, tables, known["stragglers"], lang, problems)
     tables[FLEET_OUTPUT.name] = FLEET_OUTPUT.compute({"pages": listing})
     _save_if_changed(store, FLEET_OUTPUT.table, tables[FLEET_OUTPUT.name])
@@ -133,7 +134,7 @@ def _refresh(
     return History(tables, known["stragglers"], page, written, problems, state)
 
 
-def _read_inputs(stored: Sequence[StoredRun], sources: Mapping[str, Source]) -> dict[str, Any]:
+def _read_inputs(stored: Sequence[StoredResult], sources: Mapping[str, Source]) -> dict[str, Any]:
     every = list(sources.values())
     with_errors = [sources[run.key] for run in stored if run.marker.error]
     listed = [(*sources[run.key].labels.values(), storable(run.marker.path)) for run in stored]
@@ -147,12 +148,12 @@ def _read_inputs(stored: Sequence[StoredRun], sources: Mapping[str, Source]) -> 
 def _save_if_changed(store: Store, table: Table, frame: pd.DataFrame) -> None:
     folder = history_folder(store)
     # Each row's hash includes its position, so their sum also depends on the order.
-    stamp = short_hash((table.names, int(pd.util.hash_pandas_object(frame).sum())))
+    stamp = short_hash(repr((table.names, int(pd.util.hash_pandas_object(frame).sum()))))
     if stamp_of(folder, table.name) != stamp or not (folder / f"{table.name}.csv").is_file():
         save_table(folder, table, frame, stamp=stamp)
 
 
-def _damaged(stored: Sequence[StoredRun]) -> dict[str, Message]:
+def _damaged(stored: Sequence[StoredResult]) -> dict[str, Message]:
     """Slow, as it opens every file alone: only for finding the cause of a failed read."""
     damaged = {}
     for run in stored:

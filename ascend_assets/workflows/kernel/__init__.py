@@ -1,1 +1,1 @@
-"""Kernel evidence, once or under a watched root."""
+"""One-off work on kernel evidence, with no Dagster and no home."""

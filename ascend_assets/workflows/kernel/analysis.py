@@ -1,6 +1,5 @@
 """One-off analysis of the kernel evidence under a path, with no Dagster and no home."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -8,19 +7,18 @@ from pathlib import Path
 import pandas as pd
 
 from ascend_assets.catalog.kernel import KERNEL_DOCUMENTS, KERNEL_OUTPUTS
-from ascend_assets.catalog.output import compute_all
+from ascend_assets.catalog.output import Known
 from ascend_assets.data import Language
 from ascend_assets.files import write_files
 from ascend_assets.model.errors import InputError
 from ascend_assets.model.kernel.evidence import Note
-from ascend_assets.model.kernel.reading import Reading
 from ascend_assets.model.kernel.source import SourceText, no_source_text
 from ascend_assets.model.options import Options
 from ascend_assets.readers.kernel.discovery import find_evidence
 from ascend_assets.readers.kernel.reading import read_evidence
 from ascend_assets.readers.kernel.source_folder import SourceFolder
 from ascend_assets.report.csv_file import csv_bytes
-from ascend_assets.report.kernel.page import KERNEL_REPORT_FILE
+from ascend_assets.workflows.progress import OnProgress
 
 
 @dataclass(frozen=True)
@@ -50,7 +48,7 @@ class KernelResult:
     def write(self, folder: str | PathLike[str]) -> Path:
         """Write all of `files()` into `folder`, or nothing; give the page to open."""
         write_files(Path(folder), self.files())
-        return Path(folder, KERNEL_REPORT_FILE)
+        return Path(folder, KERNEL_DOCUMENTS.page)
 
 
 def analyze_kernel(
@@ -58,7 +56,7 @@ def analyze_kernel(
     *,
     source: str | PathLike[str] | None = None,
     lang: Language = "en",
-    on_progress: Callable[[float], None] | None = None,
+    on_progress: OnProgress | None = None,
 ) -> KernelResult:
     """Analyse all kernel evidence under `path`, quoting lines from the folder `source`.
 
@@ -79,8 +77,8 @@ def analyze_kernel(
         readings.append(read_evidence(evidence))
         if on_progress:
             on_progress(len(readings) / len(found.evidence))
-    tables = kernel_tables(readings, options, source_text)
-    return KernelResult(path.resolve().name, options, tables, tuple(found.notes))
+    known = Known(KERNEL_OUTPUTS, readings=readings, options=options, source_text=source_text)
+    return KernelResult(path.resolve().name, options, known.tables(), tuple(found.notes))
 
 
 def source_folder(source: str | PathLike[str] | None) -> SourceText:
@@ -89,9 +87,3 @@ def source_folder(source: str | PathLike[str] | None) -> SourceText:
     if not Path(source).is_dir():
         raise InputError("kernel.error.not_a_folder", path=str(source))
     return SourceFolder(Path(source))
-
-
-def kernel_tables(
-    readings: Sequence[Reading], options: Options, source_text: SourceText
-) -> dict[str, pd.DataFrame]:
-    return compute_all(KERNEL_OUTPUTS, readings=readings, options=options, source_text=source_text)

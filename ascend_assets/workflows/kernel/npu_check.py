@@ -23,7 +23,7 @@ import psutil
 
 from ascend_assets.data import thresholds
 from ascend_assets.files import PARTIAL_SUFFIX, write_file
-from ascend_assets.model.errors import InputError, UsageError, WriteError
+from ascend_assets.model.errors import InputError, UsageError, cannot_write, cause_of
 from ascend_assets.model.kernel.checks import SIGNAL_BASE, TOOLS, RunRecord
 from ascend_assets.readers.kernel.check_log import record_path
 
@@ -77,8 +77,7 @@ def run_npu_check(
     try:
         return _run_and_store(record, timeout, Path(folder))
     except OSError as error:
-        cause = error.strerror or str(error)
-        raise WriteError("error.cannot_write", path=str(folder), cause=cause) from error
+        raise cannot_write(folder, error) from error
 
 
 def _settings() -> dict[str, float]:
@@ -134,7 +133,7 @@ def _run(
             command, stdin=stdin, stdout=output, stderr=output, start_new_session=True
         )
     except (OSError, ValueError) as error:
-        cause = getattr(error, "strerror", None) or str(error)
+        cause = cause_of(error)
         raise InputError("kernel.error.cannot_start", program=command[0], cause=cause) from None
     stopped_by: _Stop | None = None
     try:

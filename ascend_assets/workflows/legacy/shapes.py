@@ -10,7 +10,7 @@ from ascend_assets.analysis.shapes.decoding import selects
 from ascend_assets.analysis.shapes.records import labels_by_shape, shape_records
 from ascend_assets.data import Language
 from ascend_assets.files import write_files
-from ascend_assets.model.errors import InputError, WriteError
+from ascend_assets.model.errors import InputError, WriteError, cannot_read
 from ascend_assets.model.message import Message
 from ascend_assets.readers.legacy.shape_rows import find_tables, read_shape_rows
 from ascend_assets.report.legacy.shape_labels import with_labels
@@ -62,7 +62,7 @@ def _read_page(file: Path) -> str:
     try:
         return file.read_bytes().decode(errors="surrogateescape")
     except OSError as error:
-        raise InputError("error.cannot_read", file=str(file), cause=error.strerror or "") from None
+        raise cannot_read(file, error) from None
 
 
 def _read_rows(

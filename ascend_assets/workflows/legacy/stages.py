@@ -4,34 +4,32 @@ import os
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from ascend_assets.analysis.shapes.peak import check_chip
 from ascend_assets.analysis.shapes.table import family_tables
-from ascend_assets.catalog.run import RUN_OUTPUTS
 from ascend_assets.files import write_files
 from ascend_assets.model.capture import Run
 from ascend_assets.model.errors import InputError
 from ascend_assets.model.message import Message, problem
 from ascend_assets.model.options import Options
 from ascend_assets.model.tables.steps import STEPS
+from ascend_assets.model.tables.trust import error_messages
 from ascend_assets.readers.captures.discovery import find_runs
 from ascend_assets.readers.legacy.ranking import read_ranked_types
 from ascend_assets.report.anchors import REPORT_FILE
 from ascend_assets.report.csv_file import csv_bytes
+from ascend_assets.report.problem_lines import problem_lines
 from ascend_assets.report.run.page import run_report_html
-from ascend_assets.workflows.analysis import read_run
+from ascend_assets.workflows.analysis import lazy_tables
 
 Tell = Callable[[Message], None]
 
 _RANKING, _DETAILS = "op_total_duration", "op_analysis_details"
-_OUTPUTS = {output.name: output for output in RUN_OUTPUTS}
 # Steps, stragglers and findings compare the ranks of one run, and say nothing true of several.
 _TRUE_OF_POOLED_RUNS = ("overview", "captures", "health", "operators", _RANKING, _DETAILS, "shapes")
 _POOLED = "pooled_runs"
-_PROBLEMS_TOLD = 12
 
 
 @dataclass(frozen=True)
@@ -51,7 +49,7 @@ def pivot_operators(path: Path, folder: Path, options: Options, tell: Tell) -> W
     types = read_ranked_types(file) if os.path.exists(file) else None  # noqa: PTH110
     pool = _Pool(path, options, tell)
     if types is not None:
-        pool.known[_RANKING] = _followed(types, file, pool.table("operators"), options, tell)
+        pool.known[_RANKING] = _followed(types, file, pool.known["operators"], options, tell)
     return pool.write(folder, pool.pivot_files())
 
 
@@ -67,40 +65,32 @@ class _Pool:
         check_chip(options.chip)
         self.options = options
         self.run, self.several_runs = _pooled_run(path)
-        self.known: dict[str, Any] = {"digest": read_run(self.run, options.filter)}
-        self.known["options"] = options
+        self.known = lazy_tables(self.run, options)
         if self.several_runs:
             self.known[STEPS.name] = STEPS.frame()
-        health = self.table("health")
-        if self.table("operators").empty:
-            causes = health.loc[health["severity"] == "error", "message"]
-            raise InputError("scripts.unusable", path=str(path), cause=next(iter(causes), ""))
-        _tell_problems(health, tell, name_captures=len(self.run.captures) > 1)
-
-    def table(self, name: str) -> pd.DataFrame:
-        if name not in self.known:
-            for needed in _OUTPUTS[name].inputs:
-                self.table(needed)
-            self.known[name] = _OUTPUTS[name].compute(self.known)
-        table: pd.DataFrame = self.known[name]
-        return table
+        health = self.known["health"]
+        if self.known["operators"].empty:
+            cause = next(iter(error_messages(health)), "")
+            raise InputError("scripts.unusable", path=str(path), cause=cause)
+        for message in _problems(health, name_captures=len(self.run.captures) > 1):
+            tell(message)
 
     def ranking_file(self) -> dict[str, bytes]:
-        return {f"{_RANKING}.csv": csv_bytes(self.table(_RANKING))}
+        return {f"{_RANKING}.csv": csv_bytes(self.known[_RANKING])}
 
     def pivot_files(self) -> dict[str, bytes]:
-        names = _TRUE_OF_POOLED_RUNS if self.several_runs else _OUTPUTS
-        tables = {name: self.table(name) for name in names}
+        names = _TRUE_OF_POOLED_RUNS if self.several_runs else self.known.outputs
+        tables = {name: self.known[name] for name in names}
         page = run_report_html(self.run.name, tables, self.options.lang)
         return {f"{_DETAILS}.csv": csv_bytes(tables[_DETAILS]), REPORT_FILE: page.encode()}
 
     def shape_files(self) -> dict[str, bytes]:
-        families = family_tables(self.table("shapes"), self.table(_RANKING))
+        families = family_tables(self.known["shapes"], self.known[_RANKING])
         return {f"{name}.csv": csv_bytes(table) for name, table in families.items()}
 
     def write(self, folder: Path, files: dict[str, bytes]) -> Written:
         write_files(folder, files)
-        return Written(self.table(_RANKING), [folder / name for name in files])
+        return Written(self.known[_RANKING], [folder / name for name in files])
 
 
 def _pooled_run(path: Path) -> tuple[Run, bool]:
@@ -129,13 +119,9 @@ def _followed(
     return by_type.loc[chosen].reset_index()
 
 
-def _tell_problems(health: pd.DataFrame, tell: Tell, *, name_captures: bool) -> None:
-    problems = health[health["severity"] != "info"].fillna({"capture": ""})
+def _problems(health: pd.DataFrame, *, name_captures: bool) -> list[Message]:
+    problems = health[health["severity"] != "info"]
     # That runs were pooled changes what every figure means, so it is never among those left out.
     problems = problems.sort_values("check", key=lambda check: check != _POOLED, kind="stable")
-    for row in problems.head(_PROBLEMS_TOLD).to_dict("records"):
-        unnamed = name_captures and row["capture"] not in row["message"]
-        message = f"{row['capture']}: {row['message']}" if unnamed else row["message"]
-        tell(Message(f"analyze.{row['severity']}", {"message": message}))
-    if len(problems) > _PROBLEMS_TOLD:
-        tell(Message("scripts.more_problems", {"count": len(problems) - _PROBLEMS_TOLD}))
+    owners = problems["capture"].fillna("") if name_captures else None
+    return problem_lines(problems, "scripts.more_problems", owners)

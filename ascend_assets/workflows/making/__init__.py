@@ -1,1 +1,1 @@
-"""Making a registered run's outputs into the store."""
+"""Making the outputs of a registered run, or piece of kernel evidence, into the store."""

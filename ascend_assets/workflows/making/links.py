@@ -1,15 +1,176 @@
-"""The links from a stored run's report to the store's other pages."""
+"""The links between a job's runs and its kernel evidence, whichever arrives first.
 
-from ascend_assets.model.names import slug
-from ascend_assets.report.history.links import FLEET_FILE, job_file
-from ascend_assets.store.across import storable
+A page gets the links that it can have when it is made. Then `relink` makes the pages again that
+were there before it and now lack one.
+"""
+
+import contextlib
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+from ascend_assets.catalog.kernel import KERNEL_CATALOG
+from ascend_assets.catalog.output import Catalog
+from ascend_assets.catalog.run import RUN_CATALOG
+from ascend_assets.data import Language, text, thresholds
+from ascend_assets.model.errors import AscendAssetsError
+from ascend_assets.model.kernel.evidence import EVIDENCE_KINDS
+from ascend_assets.model.kernel.names import name_key
+from ascend_assets.model.tables.kernel import KERNEL_EVIDENCE
+from ascend_assets.model.tables.operators import OPERATORS
+from ascend_assets.report.anchors import operator_anchor
+from ascend_assets.report.history.links import (
+    FLEET_FILE,
+    FROM_RESULT,
+    job_file,
+    kernel_file,
+    report_file,
+)
+from ascend_assets.store.folders import Store
+from ascend_assets.store.kernels import KernelEntry, kernel_entries
+from ascend_assets.store.locks import locked
+from ascend_assets.store.marker import read_marker
+from ascend_assets.store.registry import open_registry
+from ascend_assets.store.tables import read_table, stamp_of
+from ascend_assets.workflows.home import Home
+from ascend_assets.workflows.making.storing import save_table
+
+# Whoever holds a page's lock for longer is making it, and will relink afterwards.
+_WAIT_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class JobPages:
+    """The newest finished runs and kernel evidence of one job."""
+
+    store: Store
+    job: str
+
+    @cached_property
+    def kernels(self) -> dict[KernelEntry, str | None]:
+        """Each piece with its kernel's name: the most telling kind first, then the newest."""
+        found: dict[KernelEntry, str | None] = {}
+        for entry in (entry for entry in kernel_entries(self.store) if entry.job == self.job):
+            folder = self.store.kernel_folder(entry.key)
+            if len(found) < _most("pieces") and _is_usable(folder):
+                with contextlib.suppress(AscendAssetsError):
+                    names = read_table(folder, KERNEL_EVIDENCE)["kernel"].dropna()
+                    found[entry] = next(iter(names), None)
+        return dict(sorted(found.items(), key=lambda item: EVIDENCE_KINDS.index(item[0].kind)))
+
+    @cached_property
+    def runs(self) -> dict[str, list[str]]:
+        """Each run's operator types, newest first."""
+        with open_registry(self.store) as registry:
+            keys = [run.key for run in registry.runs() if run.job == self.job]
+        found: dict[str, list[str]] = {}
+        for key in keys:
+            if len(found) < _most("runs") and _is_usable(folder := self.store.run_folder(key)):
+                with contextlib.suppress(AscendAssetsError):
+                    found[key] = read_table(folder, OPERATORS)["OP Type"].tolist()
+        return found
+
+    def links_from_run(self, op_types: Iterable[str]) -> dict[str, str]:
+        pages: dict[str, str] = {}
+        for entry, kernel in self.kernels.items():
+            pages = (
+                dict.fromkeys(_name_keys(entry, kernel), FROM_RESULT + kernel_file(entry.key))
+                | pages
+            )
+        matching = (op_type for op_type in op_types if pages and name_key(op_type) in pages)
+        return {f"kernel:{op_type}": pages[name_key(op_type)] for op_type in matching}
+
+    def links_from_kernel(self, entry: KernelEntry, kernel: str | None) -> dict[str, str]:
+        """To its operator in the newest run that has it, and to its evidence of other kinds."""
+        keys = _name_keys(entry, kernel)
+        links = {"job": FROM_RESULT + job_file(self.job)} if self.runs else {}
+        for run, op_types in self.runs.items():
+            for op_type in (op_type for op_type in op_types if name_key(op_type) in keys):
+                url = f"{FROM_RESULT}{report_file(run)}#{operator_anchor(op_type)}"
+                links.setdefault(f"operator:{op_type}", url)
+        for other, its_kernel in self.kernels.items():
+            named = kernel or its_kernel
+            if (
+                other.kind != entry.kind
+                and named
+                and name_key(named) in keys & _name_keys(other, its_kernel)
+            ):
+                links.setdefault(f"kind:{other.kind}", FROM_RESULT + kernel_file(other.key))
+        return links
 
 
 def run_links(job: str) -> dict[str, str]:
-    """URLs relative to the run's folder, by the names `fleet` and `job`."""
-    return {"fleet": f"../../{FLEET_FILE}", "job": f"../../{job_page(job)}"}
+    """Those that every stored run's report has."""
+    return {"fleet": FROM_RESULT + FLEET_FILE, "job": FROM_RESULT + job_file(job)}
 
 
-def job_page(job: str) -> str:
-    """Where a job's page lies, relative to the fleet page."""
-    return job_file(slug(storable(job)))
+def job_links(store: Store, job: str, lang: Language) -> list[tuple[str, str]]:
+    """For the job's page: the words and the URL of each piece of its evidence."""
+    links = []
+    for entry, kernel in JobPages(store, job).kernels.items():
+        kind = text(f"kernel.label.kind.{entry.kind}", lang)
+        words = text("kernel.check.fact", lang, name=kind, value=kernel or entry.name)
+        links.append((words, f"../{kernel_file(entry.key)}"))
+    return links
+
+
+def relink(home: Home, job: str) -> None:
+    """Call it with no run's lock held."""
+    if not any(entry.job == job for entry in kernel_entries(home.store)):
+        return
+    store = home.store
+    with locked(store.lock_file("links")):
+        pages = JobPages(store, job)
+        for entry, kernel in pages.kernels.items():
+            links = pages.links_from_kernel(entry, kernel)
+            _add_links(home, store.kernel_folder(entry.key), KERNEL_CATALOG, entry.name, links)
+        for key, op_types in pages.runs.items():
+            if links := pages.links_from_run(op_types):
+                _add_links(home, store.run_folder(key), RUN_CATALOG, key, run_links(job) | links)
+
+
+def _add_links(
+    home: Home, folder: Path, catalog: Catalog, title: str, links: Mapping[str, str]
+) -> None:
+    """Make the page again from its stored tables, unless it has these links."""
+    documents = catalog.documents
+    # A link is not worth failing the run that brought it: the next one will try again.
+    with (
+        contextlib.suppress(AscendAssetsError, OSError),
+        locked(home.store.run_lock_file(folder.name), _WAIT_SECONDS) as held,
+    ):
+        page = (folder / documents.page).read_bytes()
+        if not held or all(f'href="{url}"'.encode() in page for url in links.values()):
+            return
+        if _is_current(home, folder, catalog):
+            known = {one.name: read_table(folder, one.table) for one in catalog.outputs}
+            given = {"title": title, "links": links, "options": home.settings.options}
+            listing, files = documents.compute({**known, **given})
+            stamp = stamp_of(folder, documents.name) or ""
+            save_table(folder, documents.table, listing, stamp=stamp, documents=files)
+
+
+def _is_current(home: Home, folder: Path, catalog: Catalog) -> bool:
+    """An outdated result gets its links when it is made again."""
+    marker = read_marker(folder)
+    return (
+        marker is not None
+        and marker.complete
+        and marker.options["lang"] == home.settings.lang
+        and all(marker.versions.get(one.name) == one.version for one in catalog.outputs)
+    )
+
+
+def _name_keys(entry: KernelEntry, kernel: str | None) -> set[str]:
+    """Dumps and clean reports name no kernel; then the folders that they lie in may."""
+    return set(map(name_key, [kernel] if kernel else entry.name.split("/")))
+
+
+def _is_usable(folder: Path) -> bool:
+    marker = read_marker(folder)
+    return marker is not None and marker.complete and marker.usable
+
+
+def _most(what: str) -> int:
+    return int(thresholds("kernel")["links"][what])

@@ -7,18 +7,17 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ascend_assets.files import can_open
 from ascend_assets.model.capture import Capture, Run
 from ascend_assets.model.digest import CaptureDigest
-from ascend_assets.model.errors import WriteError
+from ascend_assets.model.errors import CANNOT_READ, CANNOT_WRITE, WriteError
 from ascend_assets.model.message import problem
 from ascend_assets.model.options import Filter
 from ascend_assets.store.digests import StoredDigest, has_digest, load_digest, save_digest
 from ascend_assets.store.folders import Store
 from ascend_assets.workflows.digesting import digest_captures
 
-NO_ROOM = "error.cannot_write"
-"""The problem of an archive for which the scratch folder was too small."""
-_MISHAPS = ("error.cannot_read", "health.reader_failed")
+_MISHAPS = (CANNOT_READ, "health.reader_failed")
 
 
 @dataclass(frozen=True)
@@ -30,7 +29,7 @@ class Engine:
 
 
 @dataclass(frozen=True)
-class Reading:
+class RunDigests:
     digests: list[CaptureDigest]
     """In the order of the run's captures."""
     filter: Filter
@@ -47,7 +46,7 @@ def read_through_store(
     row_filter: Filter,
     earlier_filter: Filter,
     engine: Engine,
-) -> Reading:
+) -> RunDigests:
     """If a capture is gone and was only read with `earlier_filter`, the run keeps that filter.
 
     What lies in the place of an `overwritten` capture is another run's, and is never read.
@@ -81,11 +80,7 @@ def read_through_store(
         else:
             digests[capture.name] = _stand_in(stored[capture.name])
     in_order = [digests.get(capture.name, CaptureDigest()) for capture in run.captures]
-    return Reading(in_order, row_filter, len(fresh), unread)
-
-
-def can_open(file: str | Path) -> bool:
-    return os.access(file, os.R_OK)
+    return RunDigests(in_order, row_filter, len(fresh), unread)
 
 
 def _read(
@@ -111,8 +106,8 @@ def _read(
 def _tells_of_the_capture(digest: CaptureDigest) -> bool:
     """A failing disk or a lack of memory says nothing about it, and is not to be remembered."""
     for found in digest.problems:
-        if found.message.key == NO_ROOM:
-            raise WriteError(NO_ROOM, **found.message.values)
+        if found.message.key == CANNOT_WRITE:  # The scratch folder is too small for an archive.
+            raise WriteError(CANNOT_WRITE, **found.message.values)
     return not any(found.message.key in _MISHAPS for found in digest.problems)
 
 

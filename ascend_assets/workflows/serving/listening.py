@@ -4,7 +4,7 @@ import errno
 import ipaddress
 import socket
 
-from ascend_assets.model.errors import InputError
+from ascend_assets.model.errors import InputError, cause_of
 
 
 def listen(host: str, port: int, flag: str) -> socket.socket:
@@ -15,7 +15,7 @@ def listen(host: str, port: int, flag: str) -> socket.socket:
     except (OSError, UnicodeError) as error:
         if getattr(error, "errno", None) == errno.EADDRINUSE:
             raise InputError("up.port_busy", host=host, port=port, flag=flag) from None
-        cause = getattr(error, "strerror", None) or str(error)
+        cause = cause_of(error)
         raise InputError("up.cannot_listen", host=host, port=port, cause=cause) from None
 
 

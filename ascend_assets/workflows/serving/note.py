@@ -1,12 +1,11 @@
 """The note that `up` leaves in a home: since when it has been running, and where."""
 
-import json
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from ascend_assets.files import write_file
 from ascend_assets.store.locks import is_held
+from ascend_assets.store.notes import read_note, save_note
 from ascend_assets.workflows.home import Home
 
 DEFAULT_PORT = 3000
@@ -27,14 +26,11 @@ def up_lock_file(home: Home) -> Path:
 
 
 def note_serving(home: Home, serving: Serving) -> None:
-    write_file(home.path / _NOTE_FILE, json.dumps(asdict(serving)).encode())
+    save_note(home.path / _NOTE_FILE, serving)
 
 
 def last_serving(home: Home) -> Serving | None:
-    try:
-        return Serving(**json.loads((home.path / _NOTE_FILE).read_bytes()))
-    except (OSError, ValueError, TypeError):
-        return None
+    return read_note(home.path / _NOTE_FILE, lambda stored: Serving(**stored))
 
 
 def now_serving(home: Home) -> Serving | None:

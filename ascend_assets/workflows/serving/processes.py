@@ -12,7 +12,7 @@ from pathlib import Path
 
 import psutil
 
-from ascend_assets.model.errors import InputError, WriteError
+from ascend_assets.model.errors import InputError, cannot_write
 
 # The group's first process waits for the end of a pipe from us, which even kill -9 brings about.
 _GUARD = 'trap "" INT TERM; read _; rm -rf -- "$0"; kill -s KILL 0'
@@ -37,8 +37,7 @@ class ProcessGroup:
                 log.replace(log.with_suffix(".previous.log"))
             output = log.open("ab")
         except OSError as error:
-            cause = str(error.strerror)
-            raise WriteError("error.cannot_write", path=str(log), cause=cause) from error
+            raise cannot_write(log, error) from error
         with output:
             return subprocess.Popen(
                 [sys.executable, "-m", *map(str, module_and_arguments)],

@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, BinaryIO
 from urllib.parse import unquote
 
+from ascend_assets.report.history.links import FLEET_FILE
 from ascend_assets.report.run.files import SUMMARY_FILE
-from ascend_assets.report.run.index import INDEX_FILE
 from ascend_assets.report.stored_index import stored_index_html
 from ascend_assets.workflows.home import Home
 
@@ -52,10 +52,10 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         home = self.server.home
-        name = unquote(self.path.partition("?")[0]).removeprefix("/") or INDEX_FILE
+        name = unquote(self.path.partition("?")[0]).removeprefix("/") or FLEET_FILE
         if file := _open_result(home.store.results, name):
             self._send(file, {"Content-Type": _content_type(name)})
-        elif name == INDEX_FILE:
+        elif name == FLEET_FILE:
             runs = [(r.key, r.marker.job, r.marker.error) for r in home.store.complete_runs()]
             page = BytesIO(stored_index_html(runs, home.settings.lang).encode())
             headers = {"Content-Type": _content_type(name), "Refresh": str(_INDEX_REFRESH_SECONDS)}

@@ -1,25 +1,24 @@
 """What a backfill covers, and its claim on that work, which keeps the sensor from repeating it."""
 
-import json
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from ascend_assets.files import write_file
+from ascend_assets.files import can_open
 from ascend_assets.model.errors import InputError, UsageError
 from ascend_assets.model.settings import Root
 from ascend_assets.readers.captures.discovery import find_runs
 from ascend_assets.readers.captures.scan import scan
 from ascend_assets.readers.kernel.discovery import find_evidence
 from ascend_assets.store.locks import is_held, locked
+from ascend_assets.store.notes import read_note, save_note
 from ascend_assets.store.registry import RootEntry, open_registry
-from ascend_assets.workflows.digesting import OnProgress
 from ascend_assets.workflows.home import Home, real_path
-from ascend_assets.workflows.kernel.standing import all_standings
-from ascend_assets.workflows.making.stored_digests import can_open
-from ascend_assets.workflows.watching.standing import Standing
-from ascend_assets.workflows.watching.survey import Patience, survey
+from ascend_assets.workflows.progress import OnProgress
+from ascend_assets.workflows.watching.patience import Patience
+from ascend_assets.workflows.watching.standing import Standing, standings
+from ascend_assets.workflows.watching.survey import survey
 
 _CLAIM_FILE = "backfill.json"
 
@@ -43,14 +42,14 @@ class Backlog:
 
     def is_cut_off(self, runs: Sequence[Standing]) -> bool:
         """Whether a root is missing. An empty one may have been cleared, unless runs need it."""
-        needed = {standing.run.root for standing in runs if standing.waits}
+        needed = {standing.root for standing in runs if standing.waits}
         return any(
             not can_open(root.path) or (not root.reachable and root.name in needed)
             for root in self.roots()
         )
 
     def standings(self) -> list[Standing]:
-        every = all_standings(self.home)
+        every = standings(self.home)
         if not self.paths:
             return every
         with open_registry(self.home.store) as registry:
@@ -104,16 +103,13 @@ def is_backfilling(home: Home) -> bool:
 
 
 def claim(home: Home, keys: Iterable[str]) -> None:
-    write_file(home.store.path / _CLAIM_FILE, json.dumps(list(keys)).encode())
+    save_note(home.store.path / _CLAIM_FILE, list(keys))
 
 
 def claimed(home: Home) -> set[str]:
     """The partitions that a running backfill is going to make."""
-    try:
-        keys = json.loads((home.store.path / _CLAIM_FILE).read_bytes())
-    except (OSError, ValueError):
-        return set()
-    return set(keys) if is_backfilling(home) else set()
+    keys: set[str] | None = read_note(home.store.path / _CLAIM_FILE, set)
+    return keys if keys and is_backfilling(home) else set()
 
 
 def _roots_of(home: Home, paths: Sequence[Path]) -> list[Root]:

@@ -1,13 +1,12 @@
 """Putting the registry's new and changed captures into runs, whose keys then never change."""
 
-import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from ascend_assets.data import thresholds
 from ascend_assets.model.capture import Capture, Run
-from ascend_assets.model.names import slug
+from ascend_assets.model.names import short_hash, slug
 from ascend_assets.readers.captures.cluster import identity_of
 from ascend_assets.readers.captures.grouping import group_runs
 from ascend_assets.readers.captures.layout import Layout
@@ -190,7 +189,7 @@ class Enrolment:
 
     def _register(self, run: Run) -> None:
         facts = [(c.name, c.fingerprint, c.state, c.copy_of) for c in run.captures]
-        fingerprint = hashlib.blake2b(to_json([facts, run.problems]), digest_size=12).hexdigest()
+        fingerprint = short_hash(to_json([facts, run.problems]))
         started = min((c.info.started_ns or 0) / 1e9 or c.modified for c in run.captures)
         entry = RunEntry(run.name, self.root, run.job, fingerprint, started, self.now)
         self.registry.put_run(entry, run)

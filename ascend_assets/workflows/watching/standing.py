@@ -1,28 +1,31 @@
-"""Where each registered run stands: done, due or waiting, and why."""
+"""Where each run, and each piece of kernel evidence, stands: done, due or waiting, and why."""
 
 import time
 from collections import defaultdict
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
+from ascend_assets.files import can_open
 from ascend_assets.model.message import Message
+from ascend_assets.store.kernels import kernel_entries
 from ascend_assets.store.marker import Marker, read_failure, read_marker
 from ascend_assets.store.registry import Registry, RunEntry, open_registry
 from ascend_assets.workflows.home import Home
-from ascend_assets.workflows.making.run import code_versions, noted_options
-from ascend_assets.workflows.making.stored_digests import can_open
+from ascend_assets.workflows.making.recipes import Recipe, kernel_recipe, run_recipe
 
 State = Literal["done", "unusable", "new", "changed", "unfinished", "failed", "outdated"]
-Recipe = tuple[dict[str, int], dict[str, Any]]
-"""The versions and the options of an up-to-date result."""
-
 NEEDS_WORK: tuple[State, ...] = ("new", "changed", "unfinished", "failed", "outdated")
 
 
 @dataclass(frozen=True)
 class Standing:
-    run: RunEntry
+    key: str
+    root: str
+    job: str
+    fingerprint: str
+    started: float
     state: State
     reason: Message | None = None
     """What is wrong with it, if anything is."""
@@ -32,32 +35,42 @@ class Standing:
     """Where it lies, if it is a piece of kernel evidence and not a profiling run."""
 
     @property
-    def key(self) -> str:
-        return self.run.key
-
-    @property
     def due(self) -> bool:
         return self.state in NEEDS_WORK and self.waits is None
 
 
 def standings(home: Home, grace_seconds: float = 0) -> list[Standing]:
-    """Newest first. For `grace_seconds`, a run also waits for ranks that may be on their way."""
+    """The runs, then the kernel evidence; each newest first.
+
+    For `grace_seconds`, a run also waits for ranks that may be on their way.
+    """
+    return [*_of_runs(home, grace_seconds), *_of_kernels(home)]
+
+
+def _of_runs(home: Home, grace_seconds: float) -> Iterator[Standing]:
     with open_registry(home.store) as registry:
         runs, obstacles = registry.runs(), _Obstacles(registry)
-    found = []
+    recipe = run_recipe(home.settings.options)
     for run in runs:
-        state, reason = state_of(home, run)
+        state, reason = _state_in(home.store.run_folder(run.key), run.fingerprint, recipe)
         waits = obstacles.before(run, state, grace_seconds) if state in NEEDS_WORK else None
-        found.append(Standing(run, state, reason, waits))
-    return found
+        yield Standing(
+            run.key, run.root, run.job, run.fingerprint, run.started, state, reason, waits
+        )
 
 
-def state_of(home: Home, run: RunEntry) -> tuple[State, Message | None]:
-    recipe = code_versions(), noted_options(home.settings.options)
-    return state_in(home.store.run_folder(run.key), run.fingerprint, recipe)
+def _of_kernels(home: Home) -> Iterator[Standing]:
+    recipe = kernel_recipe(home.settings.options)
+    for piece in kernel_entries(home.store):
+        state, reason = _state_in(home.store.kernel_folder(piece.key), piece.fingerprint, recipe)
+        waits = None
+        if state in NEEDS_WORK and not (piece.settled or piece.gone):
+            waits = Message("operation.waits.member", {"capture": piece.name})
+        identity = (piece.key, piece.root, piece.job, piece.fingerprint, piece.modified)
+        yield Standing(*identity, state, reason, waits, evidence=Path(piece.path))
 
 
-def state_in(folder: Path, fingerprint: str, recipe: Recipe) -> tuple[State, Message | None]:
+def _state_in(folder: Path, fingerprint: str, recipe: Recipe) -> tuple[State, Message | None]:
     marker = read_marker(folder)
     state = _state(marker, fingerprint, recipe)
     if state in NEEDS_WORK:

@@ -12,7 +12,6 @@ from ascend_assets.model.errors import WriteError
 from ascend_assets.store.locks import is_held
 from ascend_assets.store.registry import CaptureEntry, Registry, RootEntry, open_registry
 from ascend_assets.workflows.home import Home
-from ascend_assets.workflows.kernel.standing import kernel_standings
 from ascend_assets.workflows.watching.enrolling import UNREADABLE
 from ascend_assets.workflows.watching.standing import NEEDS_WORK, Standing, standings
 from ascend_assets.workflows.watching.survey import glance
@@ -67,12 +66,14 @@ def status(home: Home, lang: Language = "en") -> Status:
     watched = {root.path for root in home.roots()}
     with open_registry(home.store) as registry:
         roots = registry.roots()
-    runs = sorted(standings(home), key=lambda each: (each.run.job, each.run.started, each.key))
+    every = standings(home)
+    runs = [each for each in every if not each.evidence]
+    runs.sort(key=lambda each: (each.job, each.started, each.key))
     return Status(
         [root_status(root, root.path in watched, lang) for root in roots],
         [run_status(home, standing, lang) for standing in runs],
         [capture for root in roots for capture in capture_statuses(home, root, lang)],
-        [run_status(home, standing, lang) for standing in kernel_standings(home)],
+        [run_status(home, standing, lang) for standing in every if standing.evidence],
     )
 
 
@@ -85,16 +86,16 @@ def root_status(root: RootEntry, watched: bool, lang: Language) -> RootStatus:
 
 
 def run_status(home: Home, standing: Standing, lang: Language) -> RunStatus:
-    run, message = standing.run, standing.waits or standing.reason
+    key, message = standing.key, standing.waits or standing.reason
     state: str = "waiting" if standing.waits else standing.state
     note = message.render(lang) if message else None
-    if standing.state in NEEDS_WORK and is_held(home.store.run_lock_file(run.key)):
+    if standing.state in NEEDS_WORK and is_held(home.store.run_lock_file(key)):
         state, note = "running", None
     elif standing.due and not note:
         note = text(f"operation.due.{state}", lang)
-    folder = (home.store.kernel_folder if standing.evidence else home.store.run_folder)(run.key)
+    folder = (home.store.kernel_folder if standing.evidence else home.store.run_folder)(key)
     evidence = str(standing.evidence) if standing.evidence else None
-    return RunStatus(run.key, run.job, run.root, state, note, str(folder), evidence)
+    return RunStatus(key, standing.job, standing.root, state, note, str(folder), evidence)
 
 
 def capture_statuses(home: Home, root: RootEntry, lang: Language) -> Iterator[CaptureStatus]:

@@ -2,63 +2,23 @@
 
 import math
 import time
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
-from pathlib import Path
+from collections.abc import Sequence
 
-from ascend_assets.data import thresholds
-from ascend_assets.model.capture import Capture
-from ascend_assets.model.digest import DIGEST_VERSION
 from ascend_assets.model.errors import UsageError
 from ascend_assets.model.settings import Root
-from ascend_assets.readers.captures import archives
-from ascend_assets.readers.captures.describe import describe
-from ascend_assets.readers.captures.layout import Layout, place_of
 from ascend_assets.readers.captures.names import archive_stem, readable
 from ascend_assets.readers.captures.scan import scan
-from ascend_assets.readers.captures.sighting import Sighting
-from ascend_assets.readers.captures.states import aged
 from ascend_assets.store.locks import FOREVER, locked
 from ascend_assets.store.registry import (
-    CaptureEntry,
     Registry,
-    RootEntry,
-    SightingEntry,
     open_registry,
 )
-from ascend_assets.workflows.digesting import OnProgress
 from ascend_assets.workflows.home import Home
-from ascend_assets.workflows.kernel.survey import survey_kernels
-from ascend_assets.workflows.making.stored_digests import NO_ROOM, can_open
-from ascend_assets.workflows.watching.enrolling import UNDER_WAY, UNREADABLE, Enrolment
-from ascend_assets.workflows.watching.succession import record
-
-_PROBLEMS_KEPT = 50
-_DESCRIBED_PER_COMMIT = 256
-_LEAST_DESCRIBING_SECONDS = 5
-_SECONDS_UNTIL_THERE_MAY_BE_ROOM = 3600
-
-
-@dataclass(frozen=True)
-class Patience:
-    """When a capture counts as settled."""
-
-    settle_seconds: float
-    trust_file_times: bool = False
-    """A copy can keep old times, so only someone who knows that it has ended may trust them."""
-
-    @property
-    def grace_seconds(self) -> float:
-        times: float = thresholds("operation")["grace_settle_times"]
-        return 0 if self.trust_file_times else times * self.settle_seconds
-
-    def settled(self, sighting: Sighting, entry: SightingEntry, now: float) -> bool:
-        return self.has_passed(entry.since, sighting.modified, now)
-
-    def has_passed(self, seen: float, modified: float, now: float) -> bool:
-        since = min(seen, modified) if self.trust_file_times else seen
-        return now - since >= self.settle_seconds
+from ascend_assets.workflows.progress import OnProgress
+from ascend_assets.workflows.watching.capture_watch import CaptureWatch
+from ascend_assets.workflows.watching.enrolling import Enrolment
+from ascend_assets.workflows.watching.kernel_watch import survey_kernels
+from ascend_assets.workflows.watching.patience import Patience
 
 
 def survey(
@@ -81,14 +41,18 @@ def survey(
             return
         with open_registry(home.store) as registry:
             for root in home.roots() if roots is None else roots:
-                watch = _Watch(home, registry, root, _root_name(home, registry, root))
+                watch = CaptureWatch(home, registry, root, _root_name(home, registry, root))
                 pending, now = watch.look(), time.time()
-                settled = [pair for pair in pending if patience.settled(*pair, now)]
+                settled = [
+                    (sighting, entry)
+                    for sighting, entry in pending
+                    if patience.has_settled(entry.since, sighting.modified, now)
+                ]
                 watch.describe_all(settled, deadline, on_progress)
                 watch.age(now)
                 enrolment = Enrolment(home, registry, watch.name, watch.layout, now)
                 enrolment.enrol(patience.grace_seconds)
-                survey_kernels(home, registry, root, watch.name, patience.has_passed)
+                survey_kernels(home, registry, root, watch.name, patience)
 
 
 def glance(home: Home) -> None:
@@ -98,8 +62,8 @@ def glance(home: Home) -> None:
             with open_registry(home.store) as registry:
                 for root in home.roots():
                     name = _root_name(home, registry, root)
-                    _Watch(home, registry, root, name).look()
-                    survey_kernels(home, registry, root, name, lambda *_: False)
+                    CaptureWatch(home, registry, root, name).look()
+                    survey_kernels(home, registry, root, name, Patience(math.inf))
 
 
 def _root_name(home: Home, registry: Registry, root: Root) -> str:
@@ -120,110 +84,3 @@ def _root_name(home: Home, registry: Registry, root: Root) -> str:
     while name in taken:
         name = f"{parts.pop() if parts else 'other'}-{name}"
     return name
-
-
-class _Watch:
-    """One root's part in a survey."""
-
-    def __init__(self, home: Home, registry: Registry, root: Root, name: str) -> None:
-        self.home, self.registry, self.root, self.name = home, registry, root, name
-        self.layout = Layout.parse(root.layout) if root.layout else None
-
-    def look(self) -> list[tuple[Sighting, SightingEntry]]:
-        """Record what is under the root now, and give what is still to be described."""
-        found = scan(self.root.path)
-        now = time.time()
-        known = {entry.name: entry for entry in self.registry.sightings(self.name)}
-        reachable = bool(found.sightings) or (not known and can_open(self.root.path))
-        problems = tuple(found.problems[:_PROBLEMS_KEPT])
-        self.registry.put_root(RootEntry(self.name, self.root.path, reachable, problems))
-        pending, changed = [], []
-        for sighting in self._own(found.sightings):
-            entry = known.pop(sighting.name, None)
-            if entry is None or entry.fingerprint != sighting.fingerprint:
-                entry = SightingEntry(self.name, sighting.name, sighting.fingerprint, now)
-                changed.append(entry)
-            if entry.described != self._description:
-                pending.append((sighting, entry))
-        self.registry.put_sightings(changed)
-        if reachable:
-            self.registry.drop_sightings(self.name, known)
-        self.registry.commit()
-        return pending
-
-    def describe_all(
-        self,
-        settled: list[tuple[Sighting, SightingEntry]],
-        deadline: float,
-        on_progress: OnProgress | None,
-    ) -> None:
-        """Newest first, and some even when the time is up, so that every survey gets further."""
-        settled = sorted(settled, key=lambda pair: -pair[0].modified)
-        deadline = max(deadline, time.monotonic() + _LEAST_DESCRIBING_SECONDS)
-        for done, (sighting, entry) in enumerate(settled, start=1):
-            self._describe(sighting, entry)
-            if done % _DESCRIBED_PER_COMMIT == 0:
-                self.registry.commit()
-            if on_progress:
-                on_progress(done / len(settled))
-            if time.monotonic() > deadline:
-                break
-        self.registry.commit()
-
-    def age(self, now: float) -> None:
-        """Give up on unfinished captures that have long stopped changing."""
-        for state in UNDER_WAY:
-            for entry in self.registry.captures(self.name, state=state):
-                if (capture := aged(self.registry.load_capture(entry), now)).state != state:
-                    self.registry.put_capture(replace(entry, state=capture.state), capture)
-
-    @cached_property
-    def _description(self) -> str:
-        """Besides its files, a capture's description depends on the code and on where it lies."""
-        return f"{DIGEST_VERSION} {readable(str(self.root.path))}"
-
-    def _own(self, sightings: Iterable[Sighting]) -> Iterable[Sighting]:
-        """Without what belongs to a root inside this one, or to our own store."""
-        others: list[Path] = [self.home.store.path, *(root.path for root in self.home.roots())]
-        inner = [path for path in others if self.root.path in path.parents]
-        return (one for one in sightings if not any(map(one.path.is_relative_to, inner)))
-
-    def _describe(self, sighting: Sighting, entry: SightingEntry) -> None:
-        captures = describe(sighting, scratch=self.home.store.scratch)
-        self.registry.drop_sightings(self.name, [sighting.name])
-        if sighting.is_archive and not any(map(_is_broken_archive, captures)):
-            names = {capture.name for capture in captures}
-            for member in self.registry.captures(self.name, sighting=sighting.name):
-                if member.name not in names:
-                    self.registry.mark_overwritten(member)
-        for capture in captures:
-            self._record(capture, sighting.name)
-        if any(found.message.key == NO_ROOM for capture in captures for found in capture.problems):
-            # It is tried again, but not at every tick: that would keep filling the disk.
-            entry = replace(entry, since=time.time() + _SECONDS_UNTIL_THERE_MAY_BE_ROOM)
-        else:
-            entry = replace(entry, described=self._description)
-        self.registry.put_sightings([entry])
-
-    def _record(self, capture: Capture, sighting: str) -> None:
-        place, info = place_of(capture, self.name, self.layout), capture.info
-        entry = CaptureEntry(
-            root=self.name,
-            name=capture.name,
-            sighting=sighting,
-            job=place.job,
-            label=place.run,
-            run=None,
-            state=UNREADABLE if _is_broken_archive(capture) else capture.state,
-            rank=info.rank,
-            started_ns=info.started_ns or info.ended_ns,
-            ended_ns=info.ended_ns or info.started_ns,
-            modified=capture.modified,
-        )
-        slack = self.home.settings.clock_slack_seconds
-        slack = thresholds("discovery")["clock_slack_seconds"] if slack is None else slack
-        record(self.registry, entry, capture, slack * 1e9)
-
-
-def _is_broken_archive(capture: Capture) -> bool:
-    return any(found.check == archives.UNREADABLE for found in capture.problems)

@@ -26,10 +26,10 @@ class Task:
 
 def run_task(standing: Standing) -> Task:
     job = KERNEL_JOB if standing.evidence else RUN_JOB
-    return Task(job, standing.key, standing.run.fingerprint, standing.state, standing.due)
+    return Task(job, standing.key, standing.fingerprint, standing.state, standing.due)
 
 
-def closing_tasks(home: Home) -> list[Task]:
-    """What is due across runs once a backfill has made its runs, in order."""
+def history_tasks(home: Home) -> list[Task]:
+    """The refresh of history, if it is due once a backfill has made its runs."""
     oldest_seconds = thresholds("history")["refresh"]["oldest_seconds"]
     return [Task(HISTORY_JOB)] if is_due(home, oldest_seconds=oldest_seconds) else []

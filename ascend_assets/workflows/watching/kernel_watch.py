@@ -1,14 +1,12 @@
 """Keeping the register in step with the kernel evidence under a watched root."""
 
-import hashlib
 import re
 import time
-from collections.abc import Callable
 from dataclasses import replace
 from itertools import takewhile
 
 from ascend_assets.model.kernel.evidence import Evidence, relative_name
-from ascend_assets.model.names import slug
+from ascend_assets.model.names import short_hash, slug
 from ascend_assets.model.settings import Root
 from ascend_assets.readers.captures.layout import Layout
 from ascend_assets.readers.kernel.discovery import find_evidence
@@ -16,16 +14,14 @@ from ascend_assets.store.kernels import KernelEntry, kernel_entries, save_kernel
 from ascend_assets.store.marker import read_marker
 from ascend_assets.store.registry import Registry
 from ascend_assets.workflows.home import Home
+from ascend_assets.workflows.watching.patience import Patience
 
 # Folders that a tool made, which name no job.
 _TOOL_FOLDER = re.compile(r"OPPROF_.*|printf|npuchk|\d{14}")
 
-HasSettled = Callable[[float, float, float], bool]
-"""Takes when something was first seen as it is, when its files changed, and the time now."""
-
 
 def survey_kernels(
-    home: Home, registry: Registry, root: Root, root_name: str, has_settled: HasSettled
+    home: Home, registry: Registry, root: Root, root_name: str, patience: Patience
 ) -> None:
     if not root.path.is_dir():
         return
@@ -36,9 +32,8 @@ def survey_kernels(
     for evidence in find_evidence(root.path, skip=others).evidence:
         job = registry.job_name(root_name, _job_folder(evidence, root, root_name))
         entry = _updated(_entry(evidence, root_name, job), known)
-        seen[entry.key] = replace(
-            entry, settled=entry.settled or has_settled(entry.since, entry.modified, time.time())
-        )
+        settled = entry.settled or patience.has_settled(entry.since, entry.modified, time.time())
+        seen[entry.key] = replace(entry, settled=settled)
     registry.commit()
     for key, entry in known.items():
         if entry.root != root_name:
@@ -51,9 +46,9 @@ def survey_kernels(
 
 def _entry(evidence: Evidence, root_name: str, job: str) -> KernelEntry:
     place = relative_name(evidence.path, evidence.root)
-    identity = hashlib.blake2b(ascii((root_name, place, evidence.kind)).encode(), digest_size=4)
+    identity = short_hash(ascii((root_name, place, evidence.kind)), 4)
     return KernelEntry(
-        key=f"{slug(job)}-{evidence.kind}-{identity.hexdigest()}",
+        key=f"{slug(job)}-{evidence.kind}-{identity}",
         root=root_name,
         root_path=str(evidence.root),
         job=job,

@@ -1,33 +1,14 @@
 """What must hold for a run's tables, beyond their schemas. Each is an asset check in Dagster."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal
-
 import pandas as pd
 
+from ascend_assets.catalog.output import Check
 from ascend_assets.data import thresholds
 from ascend_assets.model.digest import Digest
 from ascend_assets.model.options import Options
+from ascend_assets.model.tables.trust import error_messages
 
 _AGAINST_STATISTIC = ("fewer_than_statistic", "statistic_mismatch", "statistic_types")
-
-
-@dataclass(frozen=True)
-class Check:
-    """It is described by the message `check.<name>`."""
-
-    output: str
-    name: str
-    faults: Callable[..., list[str]]
-    """What is wrong, in words; nothing if the check passes."""
-    inputs: tuple[str, ...]
-    """The function's arguments: the output itself, or what the output is made from."""
-    severity: Literal["warning", "error"] = "error"
-
-
-def _health_errors(health: pd.DataFrame) -> list[str]:
-    return list(health.loc[health["severity"] == "error", "message"])
 
 
 def _no_kernels(overview: pd.DataFrame) -> list[str]:
@@ -61,7 +42,7 @@ def _undecoded(shapes: pd.DataFrame) -> list[str]:
 
 
 RUN_CHECKS = (
-    Check("health", "no_rows_or_ranks_lost", _health_errors, ("health",)),
+    Check("health", "no_rows_or_ranks_lost", error_messages, ("health",)),
     Check("overview", "has_kernels", _no_kernels, ("overview",)),
     Check("operators", "agrees_with_op_statistic", _against_statistic, ("digest", "options")),
     Check("operators", "counts_every_kernel", _kernels_uncounted, ("operators", "captures")),

@@ -1,0 +1,19 @@
+"""The partitioned assets: of profiling runs, whose ranks are rows, and of kernel evidence."""
+
+import dagster as dg
+
+from ascend_assets.catalog.kernel import KERNEL_CATALOG
+from ascend_assets.catalog.run import RUN_CATALOG
+from ascend_assets.defs.factory import AssetGroup
+from ascend_assets.workflows.making.kernel import making_kernel
+from ascend_assets.workflows.making.run import making_run
+from ascend_assets.workflows.watching.tasks import KERNEL_JOB, RUN_JOB
+
+RUNS = AssetGroup(RUN_JOB, dg.DynamicPartitionsDefinition(name="runs"), RUN_CATALOG, making_run)
+KERNELS = AssetGroup(
+    KERNEL_JOB,
+    dg.DynamicPartitionsDefinition(name="kernels"),
+    KERNEL_CATALOG,
+    lambda home, key, _: making_kernel(home, key),
+)
+GROUPS = (RUNS, KERNELS)

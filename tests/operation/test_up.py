@@ -11,6 +11,7 @@ import psutil
 import pytest
 
 from ascend_assets.store.locks import locked
+from tests.kernel.helpers import report
 from tests.operation.homes import (
     assert_tables_equal_analyze,
     configured,
@@ -80,8 +81,8 @@ def test_a_capture_that_is_copied_in_becomes_checked_assets_with_no_click(tmp_pa
                 good in each["succeededPartitions"] for each in verdicts(server, name).values()
             )
             entries = asset(server, name, good)["assetMaterializations"][0]["metadataEntries"]
-            report = next(entry["url"] for entry in entries if entry)
-            assert report.startswith(server.reports) and "data-op-type=" in fetch(report)
+            url = next(entry["url"] for entry in entries if entry)
+            assert url.startswith(server.reports) and "data-op-type=" in fetch(url)
         assert verdicts(server, "health")["no_rows_or_ranks_lost"] == {
             "succeededPartitions": [good],
             "failedPartitions": [KEY],
@@ -121,9 +122,10 @@ def test_the_work_is_finished_after_kill_9_of_a_run_and_of_everything(tmp_path, 
 
 
 @pytest.mark.service
-def test_dagster_dev_works_from_the_checkout(tmp_path, root):
+def test_dagster_dev_makes_a_run_and_kernel_evidence_from_the_checkout(tmp_path, root):
     home = configured(tmp_path / "home", QUICK)
     write_night(root / "llm")
+    (root / "llm" / "check.log").write_text(report())
     checkout = tmp_path / "checkout"
     checkout.mkdir()
     for name in ("workspace.yaml", "dagster.yaml"):
@@ -131,7 +133,8 @@ def test_dagster_dev_works_from_the_checkout(tmp_path, root):
     variables = {"ASCEND_ASSETS_HOME": str(home.path), "ASCEND_ASSETS_ROOTS": str(root)}
     command = [sys.executable, "-m", "dagster", "dev", "-w", "workspace.yaml", "-p", free_port()]
     with started(command, tmp_path / "dev.log", cwd=checkout, env=os.environ | variables):
-        wait_for(lambda: states(home) == {KEY: "done"}, pause=2)
+        wait_for(lambda: list(states(home).values()) == ["done"] * 2, pause=2)
+    assert [piece.marker.job for piece in home.store.complete_kernels()] == ["llm"]
 
 
 def test_a_busy_port_is_one_sentence(home, cli):

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 _MOST_READY_LISTED = 64
 _SOUND = ("ready", "gone", "overwritten")
+_IN_ORDER = ("done", "new", "waiting", "running")
 
 
 def command(
@@ -60,7 +61,7 @@ def _lines(found: "Status", everything: bool, lang: Language) -> Iterator[str]:
     members = defaultdict(list)
     for capture in found.captures:
         members[capture.run].append(capture)
-    everything = everything or len(found.captures) <= _MOST_READY_LISTED
+    everything = everything or len(found.captures) + len(found.kernels) <= _MOST_READY_LISTED
     job = None
     for run in found.runs:
         if run.job != job:
@@ -73,7 +74,7 @@ def _lines(found: "Status", everything: bool, lang: Language) -> Iterator[str]:
     if found.kernels:
         yield from ("", text("kernel.command.status", lang, states=_tally(found.kernels, lang)))
     for piece in found.kernels:
-        if everything or piece.state != "done":
+        if everything or piece.state not in _IN_ORDER:
             yield f"  {piece.run}  {_word(piece.state, lang)}  {piece.evidence}"
             yield from [f"    {piece.note}"] if piece.note else []
     yield ""

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ascend_assets.data import Language, text, thresholds
 from ascend_assets.model.tables.history import FLAGGED, PARTS, REGRESSIONS, RUNS, SERIES, SLOWDOWNS
+from ascend_assets.model.tables.kernel import KERNEL_EVIDENCE
 from ascend_assets.report import formats
 from ascend_assets.report.data_table import Cell, DataTable, Field, Fields, Row, data_table, records
 from ascend_assets.report.history import words
@@ -16,6 +17,7 @@ from ascend_assets.report.history.alerts import alerts
 from ascend_assets.report.history.fleet_page import new_operator_table
 from ascend_assets.report.history.links import Links
 from ascend_assets.report.history.trend import Trend, trend
+from ascend_assets.report.kernel.parts import labelled
 from ascend_assets.report.labels import label, label_cell
 from ascend_assets.report.page import render
 
@@ -29,11 +31,11 @@ def job_html(
     bases: Mapping[str, str],
     links: Links,
     lang: Language,
-    extra_links: Sequence[tuple[str, str]] = (),
+    evidence: Sequence[Row] = (),
 ) -> str:
     """`tables` hold one job's rows of history, and `bases` the run that each is diffed against.
 
-    `extra_links` are words and URLs of other pages about the job.
+    `evidence` lists the job's kernel evidence.
     """
     job, runs = records(tables["jobs"])[0], records(tables["runs"])
     regressions, slowdowns = tables["regressions"], tables["slowdowns"]
@@ -53,7 +55,7 @@ def job_html(
         alerts=alerts(tables, links, lang),
         accept=f"ascend-assets accept {shlex.quote(job['job'])}",
         links=links,
-        extra_links=extra_links,
+        kernels=_evidence_table(evidence, links, lang),
         change_in_run=words.change_in_run,
         **_trends(runs, regressions, latest, slowdowns, links, lang),
         slowdowns=_slowdown_table(slowdowns[slowdowns["leads"]], links, lang),
@@ -200,3 +202,13 @@ def _run_table(
         Field.worded("history.field.diff", lang, diff),
     ]
     return data_table(runs[::-1], fields, limit=len(runs))
+
+
+def _evidence_table(evidence: Sequence[Row], links: Links, lang: Language) -> DataTable:
+    field = Fields(KERNEL_EVIDENCE, lang)
+    fields = [
+        field("kernel"),
+        labelled(field, "kind"),
+        field("evidence", cell=lambda row: Cell(row["evidence"], href=links.kernel(row["key"]))),
+    ]
+    return data_table(pd.DataFrame(evidence), fields)

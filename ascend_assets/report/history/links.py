@@ -46,5 +46,8 @@ class Links:
     def report(self, run: str, op_type: str | None = None) -> str:
         return self.up + report_file(run) + (f"#{operator_anchor(op_type)}" if op_type else "")
 
+    def kernel(self, key: str) -> str:
+        return self.up + kernel_file(key)
+
     def diff(self, run: str) -> str | None:
         return self.up + diff_file(run) if run in self.diffed_runs else None

@@ -27,9 +27,9 @@ from ascend_assets.store.across import Source, read_across
 from ascend_assets.store.folders import Store, StoredResult
 from ascend_assets.store.history import history_folder
 from ascend_assets.store.tables import read_table
-from ascend_assets.workflows.making.links import job_links
+from ascend_assets.workflows.making.links import job_evidence
 
-PAGES_VERSION = 2
+PAGES_VERSION = 3
 """Raise it when a job page or a diff page changes: they are then all made again."""
 
 Tables = Mapping[str, pd.DataFrame]
@@ -167,7 +167,7 @@ def _job_pages(
     }
     keys, jobs_of_cards = tables["runs"]["run"].to_numpy(), [f", {j}, " for j in cards["jobs"]]
 
-    def make(rows: Mapping[str, Any], kernels: Sequence[tuple[str, str]]) -> str:
+    def make(rows: Mapping[str, Any], kernels: Sequence[Row]) -> str:
         own = {name: tables[name].take(at) for name, at in rows.items()}
         return job_html(own, bases, links, lang, kernels)
 
@@ -178,5 +178,5 @@ def _job_pages(
         ]
         inputs = [hashes[name][at].tobytes() for name, at in rows.items()]
         diffed = [key in links.diffed_runs for key in keys[rows["runs"]]]
-        kernels = job_links(store, job, lang)
+        kernels = job_evidence(store, job)
         yield _Page(job_file(job), (inputs, diffed, kernels), partial(make, rows, kernels))

@@ -13,13 +13,14 @@ from pathlib import Path
 from ascend_assets.catalog.kernel import KERNEL_CATALOG
 from ascend_assets.catalog.output import Catalog
 from ascend_assets.catalog.run import RUN_CATALOG
-from ascend_assets.data import Language, text, thresholds
+from ascend_assets.data import thresholds
 from ascend_assets.model.errors import AscendAssetsError
 from ascend_assets.model.kernel.evidence import EVIDENCE_KINDS
 from ascend_assets.model.kernel.names import name_key
 from ascend_assets.model.tables.kernel import KERNEL_EVIDENCE
 from ascend_assets.model.tables.operators import OPERATORS
 from ascend_assets.report.anchors import operator_anchor
+from ascend_assets.report.data_table import Row
 from ascend_assets.report.history.links import (
     FLEET_FILE,
     FROM_RESULT,
@@ -105,14 +106,12 @@ def run_links(job: str) -> dict[str, str]:
     return {"fleet": FROM_RESULT + FLEET_FILE, "job": FROM_RESULT + job_file(job)}
 
 
-def job_links(store: Store, job: str, lang: Language) -> list[tuple[str, str]]:
-    """For the job's page: the words and the URL of each piece of its evidence."""
-    links = []
-    for entry, kernel in JobPages(store, job).kernels.items():
-        kind = text(f"kernel.label.kind.{entry.kind}", lang)
-        words = text("kernel.check.fact", lang, name=kind, value=kernel or entry.name)
-        links.append((words, f"../{kernel_file(entry.key)}"))
-    return links
+def job_evidence(store: Store, job: str) -> list[Row]:
+    """For the job's page: each piece's `key`, and what it has in `kernel_evidence`."""
+    return [
+        {"key": entry.key, "evidence": entry.name, "kind": entry.kind, "kernel": kernel}
+        for entry, kernel in JobPages(store, job).kernels.items()
+    ]
 
 
 def relink(home: Home, job: str) -> None:

@@ -65,7 +65,7 @@ def _of_kernels(home: Home) -> Iterator[Standing]:
         state, reason = _state_in(home.store.kernel_folder(piece.key), piece.fingerprint, recipe)
         waits = None
         if state in NEEDS_WORK and not (piece.settled or piece.gone):
-            waits = Message("operation.waits.member", {"capture": piece.name})
+            waits = Message("operation.waits.evidence")
         identity = (piece.key, piece.root, piece.job, piece.fingerprint, piece.modified)
         yield Standing(*identity, state, reason, waits, evidence=Path(piece.path))
 

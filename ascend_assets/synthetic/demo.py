@@ -6,7 +6,7 @@ from datetime import date, datetime, time, timedelta
 from pathlib import Path
 
 from ascend_assets.data import LANGUAGES, Language, text
-from ascend_assets.model.errors import InputError, WriteError
+from ascend_assets.model.errors import InputError, cannot_write
 from ascend_assets.synthetic.kernel_evidence import write_kernel_evidence
 from ascend_assets.synthetic.run import RunSpec, Slowdown, Truth, backdate, write_run
 from ascend_assets.synthetic.transformer import UP_PROJECTION
@@ -73,8 +73,7 @@ def write_demo(folder: Path, today: date | None = None) -> dict[str, list[Truth]
         write_kernel_evidence(evidence, REGRESSED_TYPE)
         backdate(evidence, runs[REGRESSED_JOB][-1].paths[0].stat().st_mtime_ns)
     except OSError as error:
-        path, cause = str(error.filename or folder), error.strerror or str(error)
-        raise WriteError("error.cannot_write", path=path, cause=cause) from error
+        raise cannot_write(error.filename or folder, error) from error
     return runs
 
 

@@ -10,7 +10,7 @@ from ascend_assets.model.capture import Capture, CaptureFiles, CaptureInfo
 from ascend_assets.model.errors import UsageError
 from ascend_assets.readers.captures.discovery import find_runs
 from ascend_assets.readers.captures.grouping import group_runs
-from ascend_assets.readers.captures.layout import Layout, job_of
+from ascend_assets.readers.captures.layout import Layout, place_of
 from tests.captures.trees import DAY, EPOCH, STATISTIC, checks, details, prof, torch, worded, write
 
 
@@ -151,7 +151,7 @@ def test_a_name_tells_job_folder_and_time_and_avoids_those_taken():
     ],
 )
 def test_the_job_of_a_path(layout, name, job):
-    assert job_of(capture(name, 0), "root", layout and Layout.parse(layout)) == job
+    assert place_of(capture(name, 0), "root", layout and Layout.parse(layout)).job == job
 
 
 @pytest.mark.parametrize("layout", ["", "{jobs}", "{job", "{job}//{run}", "**/{job}", "../{job}"])

@@ -1,6 +1,7 @@
 """Unpack what we need of an archive into a scratch folder of our own, and nothing anywhere else."""
 
 import errno
+import shutil
 import tempfile
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Literal
 
 from ascend_assets.model.capture import Capture, CaptureFiles
-from ascend_assets.model.errors import AscendAssetsError, InputError, WriteError
+from ascend_assets.model.errors import AscendAssetsError, InputError, cannot_write, cause_of
 from ascend_assets.model.limits import check_limit, limit
 from ascend_assets.model.message import Problem, problem
 from ascend_assets.readers.captures import names
@@ -58,7 +59,7 @@ def scratch_folder(parent: Path | None) -> Iterator[Path]:
             parent.mkdir(parents=True, exist_ok=True)
         folder = tempfile.TemporaryDirectory(prefix="ascend-assets-", dir=parent)
     except OSError as error:
-        raise _cannot_write(parent or Path(tempfile.gettempdir()), error) from None
+        raise cannot_write(parent or tempfile.gettempdir(), error) from None
     with folder as name:
         yield Path(name).absolute()
 
@@ -138,8 +139,8 @@ def _unpack(archive: Path, folder: Path, needed: Callable[[Parts], Need]) -> lis
                 _write(member if need == "content" else None, folder.joinpath(*parts))
     except DAMAGE as error:
         if isinstance(error, OSError) and error.errno in _NO_ROOM:
-            raise _cannot_write(folder.parent, error) from None
-        cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            raise cannot_write(folder.parent, error) from None
+        cause = cause_of(error)
         raise InputError("discovery.bad_archive", file=archive.name, cause=cause) from None
     return [
         problem(check, "warning", file=archive.name, count=len(found), member=found[0])
@@ -153,9 +154,4 @@ def _write(member: Member | None, target: Path) -> None:
     with target.open("wb") as file:
         if member and (source := member.open()):
             with source:
-                while chunk := source.read(_CHUNK_BYTES):
-                    file.write(chunk)
-
-
-def _cannot_write(folder: Path, error: OSError) -> WriteError:
-    return WriteError("error.cannot_write", path=str(folder), cause=error.strerror or str(error))
+                shutil.copyfileobj(source, file, _CHUNK_BYTES)

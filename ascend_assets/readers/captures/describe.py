@@ -1,6 +1,5 @@
 """Turn a sighting into captures: read the metadata, look at the tables' ends, tell the state."""
 
-import hashlib
 import math
 import time
 from dataclasses import replace
@@ -9,6 +8,7 @@ from pathlib import Path
 from ascend_assets.model.capture import Capture, CaptureFiles, CaptureInfo
 from ascend_assets.model.errors import AscendAssetsError
 from ascend_assets.model.message import Message, Problem, problem
+from ascend_assets.model.names import short_hash
 from ascend_assets.readers.captures import archives
 from ascend_assets.readers.captures.choice import Pick
 from ascend_assets.readers.captures.gathered import with_gathered_files
@@ -92,7 +92,7 @@ def _content_key(tables: Tables) -> str:
     if file is None:
         return ""
     ends = _read(file.path, 0) + _read(file.path, max(0, file.size - _END_BYTES))
-    return hashlib.blake2b(b"%d %b" % (file.size, ends), digest_size=12).hexdigest()
+    return short_hash(b"%d %b" % (file.size, ends))
 
 
 def _read(path: str, offset: int) -> bytes:

@@ -65,12 +65,8 @@ def _level_pattern(level: str, template: str) -> re.Pattern[str]:
     return re.compile("".join(re.escape(literal) + wildcard for literal, wildcard in pairs))
 
 
-def job_of(capture: Capture, root_name: str, layout: Layout | None = None) -> str:
-    """By default the first folder below the root, or the root's name for a capture right in it."""
-    return place_of(capture, root_name, layout).job
-
-
 def place_of(capture: Capture, root_name: str, layout: Layout | None = None) -> Place:
+    """The job is by default the first folder below the root, or else the root's own name."""
     *above, own = _unpacked_path(capture)
     folders = tuple(above)
     # `job/run/kernel_details.csv` makes `run` the capture, and still the layout's second level.

@@ -5,6 +5,7 @@ import stat
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from ascend_assets.model.errors import cause_of
 from ascend_assets.model.message import Problem, problem
 from ascend_assets.readers.captures.names import (
     FileName,
@@ -88,6 +89,4 @@ def newest_change_ns(path: str) -> int | None:
 
 
 def unreadable(path: str, error: OSError) -> Problem:
-    return problem(
-        "unreadable_path", "warning", path=readable(path), cause=error.strerror or str(error)
-    )
+    return problem("unreadable_path", "warning", path=readable(path), cause=cause_of(error))

@@ -1,12 +1,12 @@
 """What a scan knows of one capture or archive from names, sizes and times alone."""
 
-import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from ascend_assets.model.capture import CaptureFiles, Producer
 from ascend_assets.model.message import Problem
+from ascend_assets.model.names import short_hash
 from ascend_assets.readers.captures.choice import Pick, passed_over, picks
 from ascend_assets.readers.captures.contents import Contents
 from ascend_assets.readers.captures.listing import File, newest_change_ns
@@ -106,8 +106,7 @@ def sight(name: str, path: str, contents: Contents) -> Sighting:
 
 
 def fingerprint(files: Iterable[File], facts: object = ()) -> str:
-    described = repr(([(file.name, file.size, file.modified_ns) for file in files], facts))
-    return hashlib.blake2b(described.encode(), digest_size=12).hexdigest()
+    return short_hash(repr(([(file.name, file.size, file.modified_ns) for file in files], facts)))
 
 
 def _choose_tables(contents: Contents, present: set[Kind]) -> Tables:

@@ -3,9 +3,8 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from ascend_assets.model.errors import InputError
+from ascend_assets.model.errors import InputError, cannot_read
 from ascend_assets.model.kernel.evidence import Note
-from ascend_assets.model.message import Message
 
 
 @contextmanager
@@ -16,5 +15,4 @@ def sparing_the_rest(file: str, notes: list[Note]) -> Iterator[None]:
     except InputError as error:
         notes.append(Note("error", error.message))
     except OSError as error:
-        cause = error.strerror or str(error)
-        notes.append(Note("error", Message("error.cannot_read", {"file": file, "cause": cause})))
+        notes.append(Note("error", cannot_read(file, error).message))

@@ -3,7 +3,7 @@
 import csv
 from pathlib import Path
 
-from ascend_assets.model.errors import InputError
+from ascend_assets.model.errors import InputError, cannot_read
 from ascend_assets.readers.tables.containers import text_chunks
 from ascend_assets.readers.tables.encoding import decode
 from ascend_assets.readers.tables.header import DELIMITERS, HEADER_LINES, simplified
@@ -28,5 +28,5 @@ def read_ranked_types(path: Path) -> list[str]:
                     types = (clean_text(row[at]) for row in rows if len(row) > at)
                     return list(dict.fromkeys(filter(None, types)))
     except csv.Error as error:
-        raise InputError("error.cannot_read", file=str(path), cause=str(error)) from None
+        raise cannot_read(path, error) from None
     raise InputError("read.no_header", file=str(path), columns=_COLUMN)

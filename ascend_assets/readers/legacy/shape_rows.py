@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from ascend_assets.model.errors import InputError
+from ascend_assets.model.errors import InputError, cannot_read
 from ascend_assets.model.message import Message
 from ascend_assets.readers.tables.blocks import Block
 from ascend_assets.readers.tables.containers import sheet_names
@@ -47,8 +47,7 @@ def find_tables(path: Path, patterns: Sequence[str], warnings: list[Message]) ->
         return [path.resolve()]
 
     def unreadable(error: OSError) -> None:
-        cause = error.strerror or ""
-        warnings.append(Message("error.cannot_read", {"file": error.filename, "cause": cause}))
+        warnings.append(cannot_read(error.filename, error).message)
 
     # Editors and copies leave hidden twins of a table, and the profiler leaves a marker.
     files = [

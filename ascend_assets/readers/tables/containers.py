@@ -13,7 +13,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from ascend_assets.model.errors import InputError
+from ascend_assets.model.errors import InputError, cannot_read
 from ascend_assets.model.limits import check_limit
 from ascend_assets.readers.tables.encoding import decode, wide_encoding
 from ascend_assets.readers.tables.header import HEADER_LINES, Layout, find_header
@@ -54,7 +54,7 @@ def text_chunks(
             else:
                 yield from _as_text(iter(lambda: _read_lines(file, size), b""), name)
     except OSError as error:
-        raise InputError("error.cannot_read", file=name, cause=error.strerror or "") from None
+        raise cannot_read(name, error) from None
 
 
 def is_plain_text(path: Path) -> bool:

@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 from typing import Any
 
-from ascend_assets.model.errors import InputError
+from ascend_assets.model.errors import InputError, cannot_read
 from ascend_assets.model.limits import check_limit
 from ascend_assets.readers.tables.encoding import decode
 
@@ -15,7 +15,7 @@ def read_json(path: Path, name: str) -> Any:
         check_limit("json_bytes", path.stat().st_size, name)
         content = path.read_bytes()
     except OSError as error:
-        raise InputError("error.cannot_read", file=name, cause=error.strerror or "") from None
+        raise cannot_read(name, error) from None
     return parse_json(content, name)
 
 

@@ -62,6 +62,13 @@ class KernelReading:
     def rows_lost(self) -> int:
         return sum(faults.rows_lost for faults in self.faults)
 
+    @property
+    def first_file(self) -> str:
+        return self.faults[0].file
+
+    def row_problems(self) -> list[Problem]:
+        return [found for faults in self.faults for found in faults.problems()]
+
     def read(self, blocks: Iterable[Callable[[], Block]], file: str, device: int) -> None:
         self.faults.append(Faults(file))
         tasks = (partial(_summarise, parse, file, device, self._filter) for parse in blocks)
@@ -79,7 +86,7 @@ class KernelReading:
 
     def finish(self) -> tuple[dict[str, pa.Table], list[Problem]]:
         """The digest's parts, and what was wrong with the rows."""
-        problems = [found for faults in self.faults for found in faults.problems()]
+        problems = self.row_problems()
         untimed, rounded = self.counts["untimed"], self.counts["rounded_blocks"] > 0
         enough_starts = untimed <= self.rows * thresholds("health")["most_untimed_share"]
         parts = self.totals.parts() | self._timeline.parts(measure=enough_starts and not rounded)
@@ -92,7 +99,7 @@ class KernelReading:
                 calls.set_column(position, "start_ns", unknown) if rounded else calls
             )
 
-        file = self.faults[0].file
+        file = self.first_file
         if rounded:
             problems.append(problem("rounded_start_times", "warning", file=file))
         elif not enough_starts:

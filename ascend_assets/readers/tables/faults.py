@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from ascend_assets.model.message import Problem, problem
 
@@ -36,3 +37,8 @@ class Faults:
             )
             for fault, count in self.counts.items()
         ]
+
+
+def as_warnings(problems: Sequence[Problem]) -> list[Problem]:
+    """The faults of a file whose loss loses no kernel."""
+    return [replace(p, severity="warning") if p.severity == "error" else p for p in problems]

@@ -1,0 +1,102 @@
+"""Reading a capture's kernels from each export that has them: tables, or the database."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+
+from ascend_assets.model.capture import Capture
+from ascend_assets.model.errors import InputError
+from ascend_assets.model.message import Problem, problem
+from ascend_assets.model.options import Filter
+from ascend_assets.readers.digest.kernels import KernelReading
+from ascend_assets.readers.digest.origins import default_device, name_of
+from ascend_assets.readers.tables.blocks import Block
+from ascend_assets.readers.tables.faults import as_warnings
+from ascend_assets.readers.tables.header import simplified
+from ascend_assets.readers.tables.kernel_database import database_blocks
+from ascend_assets.readers.tables.layouts import KERNELS, STATISTICS
+from ascend_assets.readers.tables.table_file import open_table
+
+
+@dataclass
+class Source:
+    """What one export gave."""
+
+    name: str
+    """As in `CaptureDigest.source`."""
+    reading: KernelReading
+    problems: list[Problem] = field(default_factory=list)
+    """Those of whole files. The reading has those of rows."""
+    statistics_files: list[Path] = field(default_factory=list)
+    """Files that were taken for kernel tables, and turned out to be op_statistic."""
+
+    def is_whole(self, expected_calls: int) -> bool:
+        reading = self.reading
+        damaged = reading.rows_lost or self.problems or reading.counts["compute"] < expected_calls
+        return reading.rows > 0 and not damaged
+
+
+@dataclass(frozen=True)
+class Sources:
+    capture: Capture
+    row_filter: Filter
+    threads: int
+    on_bytes: Callable[[int], None] | None
+
+    def from_tables(self, paths: Sequence[Path]) -> Source:
+        source = Source("kernel_details", KernelReading(self.row_filter, self.threads))
+        for path in paths:
+            name = name_of(self.capture, path)
+            try:
+                table = open_table(path, name, [KERNELS, STATISTICS], on_bytes=self.on_bytes)
+            except InputError as error:
+                source.problems.append(Problem("unreadable", "error", error.message))
+                continue
+            if table.layout is STATISTICS:
+                source.statistics_files.append(path)
+                continue
+            header = table.dialect.header
+            if simplified(header.cells[header.positions["duration_us"]]).startswith("task"):
+                source.name = "op_summary"
+            try:
+                source.reading.read(table.blocks, name, default_device(self.capture, path))
+            except InputError as error:
+                return self._given_up(source, error)
+        return source
+
+    def from_database(self, path: Path) -> Source:
+        source = Source("database", KernelReading(self.row_filter))
+        name = name_of(self.capture, path)
+        blocks = (partial(_already_parsed, block) for block in database_blocks(path, name))
+        try:
+            source.reading.read(blocks, name, default_device(self.capture, path))
+        except InputError as error:
+            return self._given_up(source, error)
+        return source
+
+    def best_instead_of(self, damaged: Source) -> Source:
+        """The database or the spare table, if one has more rows; else `damaged` after all."""
+        files, other, problems = self.capture.files, damaged, list(damaged.problems)
+        if files.database:
+            other = self.from_database(files.database)
+            problems += other.problems
+        if files.spare_kernels and other.reading.rows <= damaged.reading.rows:
+            other = self.from_tables(files.spare_kernels)
+            problems += other.problems
+        if other.reading.rows <= damaged.reading.rows:
+            return replace(damaged, problems=problems)
+        problems = as_warnings([*problems, *damaged.reading.row_problems()])
+        if files.kernels:
+            check = "read_from_database" if other.name == "database" else "read_from_spare"
+            problems.append(problem(check, "warning", file=other.reading.first_file))
+        return replace(other, problems=problems)
+
+    def _given_up(self, source: Source, error: InputError) -> Source:
+        """Part of a refused file is in the sums by now, and cannot be taken out again."""
+        problems = [*source.problems, Problem("unreadable", "error", error.message)]
+        return replace(source, reading=KernelReading(self.row_filter), problems=problems)
+
+
+def _already_parsed(block: Block) -> Block:
+    return block

@@ -5,8 +5,9 @@ from pathlib import Path
 
 from ascend_assets.model.errors import InputError, cannot_read
 from ascend_assets.readers.tables.containers import text_chunks
+from ascend_assets.readers.tables.delimited import DELIMITERS
 from ascend_assets.readers.tables.encoding import decode
-from ascend_assets.readers.tables.header import DELIMITERS, HEADER_LINES, simplified
+from ascend_assets.readers.tables.header import HEADER_LINES, simplified
 from ascend_assets.readers.tables.op_types import clean_text
 
 _COLUMN = "OP Type"

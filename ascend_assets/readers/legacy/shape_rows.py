@@ -11,13 +11,13 @@ import pandas as pd
 from ascend_assets.model.errors import InputError, cannot_read
 from ascend_assets.model.message import Message
 from ascend_assets.readers.tables.blocks import Block
-from ascend_assets.readers.tables.containers import sheet_names
 from ascend_assets.readers.tables.faults import Faults
 from ascend_assets.readers.tables.header import Layout
 from ascend_assets.readers.tables.kernel_rows import text_column
 from ascend_assets.readers.tables.layouts import KERNELS
 from ascend_assets.readers.tables.op_types import clean_text, type_from_name
 from ascend_assets.readers.tables.table_file import TableFile, open_table
+from ascend_assets.readers.tables.workbook import sheet_names
 
 NAME_PARTS = ("kernel_details", "op_analysis_details")
 _FALLBACK_NAME_PART = "op_summary"

@@ -12,8 +12,9 @@ import pyarrow as pa
 import pyarrow.csv
 
 from ascend_assets.model.errors import InputError
+from ascend_assets.readers.tables.delimited import split_line
 from ascend_assets.readers.tables.encoding import decode_narrow
-from ascend_assets.readers.tables.header import Header, split_line
+from ascend_assets.readers.tables.header import Header
 from ascend_assets.readers.tables.numbers import (
     MISSING,
     DecimalMark,

@@ -1,29 +1,23 @@
 """Whatever holds a table (text, gzip, a workbook, JSON), as a stream of delimited text."""
 
 import codecs
-import csv
 import gzip
 import io
 import itertools
-import warnings
-import zipfile
 import zlib
 from collections.abc import Generator, Iterable, Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ascend_assets.model.errors import InputError, cannot_read
 from ascend_assets.model.limits import check_limit
+from ascend_assets.readers.tables.delimited import as_delimited
 from ascend_assets.readers.tables.encoding import decode, wide_encoding
-from ascend_assets.readers.tables.header import HEADER_LINES, Layout, find_header
+from ascend_assets.readers.tables.header import Layout
 from ascend_assets.readers.tables.json_file import parse_json
-
-if TYPE_CHECKING:
-    from openpyxl import Workbook
+from ascend_assets.readers.tables.workbook import workbook_chunks
 
 CHUNK_BYTES = 4 << 20
-_ROWS_PER_CHUNK = 5_000
 _GZIP, _ZIP, _OLD_EXCEL = b"\x1f\x8b", b"PK\x03\x04", b"\xd0\xcf\x11\xe0"
 
 Chunks = Generator[bytes, None, None]
@@ -48,7 +42,7 @@ def text_chunks(
             if magic == _OLD_EXCEL:
                 raise InputError("read.old_workbook", file=name)
             if magic == _ZIP:
-                yield from _workbook_chunks(path, name, layouts, sheet)
+                yield from workbook_chunks(path, name, layouts, sheet)
             elif magic.startswith(_GZIP):
                 yield from _as_text(_unzipped(file, name, size), name)
             else:
@@ -62,14 +56,6 @@ def is_plain_text(path: Path) -> bool:
     with path.open("rb") as file:
         head = file.read(512)
     return not (head.startswith((_GZIP, _ZIP)) or wide_encoding(head) or _is_json(head))
-
-
-def sheet_names(path: Path, name: str) -> list[str]:
-    """A workbook's sheets; none for any other file."""
-    if not zipfile.is_zipfile(path):
-        return []
-    with _open_workbook(path, name) as book:
-        return [sheet.title for sheet in book.worksheets]
 
 
 def _read_lines(file: io.BufferedReader, size: int) -> bytes:
@@ -104,7 +90,7 @@ def _as_text(chunks: Iterator[bytes], name: str) -> Iterator[bytes]:
     first = next(chunks, b"")
     chunks = itertools.chain([first], chunks)
     if _is_json(first):
-        yield from _delimited(_json_rows(chunks, name))
+        yield from as_delimited(_json_rows(chunks, name))
         return
     if encoding := wide_encoding(first):
         decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
@@ -137,70 +123,3 @@ def _json_rows(chunks: Iterable[bytes], name: str) -> Iterator[Sequence[Any]]:
         yield headers
     for row in records:
         yield [row.get(key) for key in headers]
-
-
-@contextmanager
-def _open_workbook(path: Path, name: str) -> Iterator["Workbook"]:
-    import openpyxl
-
-    try:
-        with zipfile.ZipFile(path) as archive:
-            check_limit("workbook_bytes", sum(m.file_size for m in archive.infolist()), name)
-        with path.open("rb") as file:
-            with warnings.catch_warnings(action="ignore", category=UserWarning):
-                book = openpyxl.load_workbook(file, read_only=True, data_only=True)
-            yield book
-    # openpyxl has no error of its own for a damaged part; XML errors are SyntaxErrors.
-    except (
-        zipfile.BadZipFile,
-        zlib.error,
-        LookupError,
-        ValueError,
-        TypeError,
-        SyntaxError,
-    ) as error:
-        raise InputError("read.bad_workbook", file=name, cause=str(error)) from None
-
-
-def _workbook_chunks(
-    path: Path, name: str, layouts: Sequence[Layout], wanted: str | None
-) -> Iterator[bytes]:
-    with _open_workbook(path, name) as book:
-        sheets: list[Any] = [each for each in book.worksheets if wanted in (None, each.title)]
-        for sheet in sheets:
-            sheet.reset_dimensions()  # Some writers state a wrong size, which would drop rows.
-        fitting: list[Any] = []
-        for layout in layouts:
-            fitting = fitting or [sheet for sheet in sheets if _fits(sheet, layout, name)]
-        if len(fitting) > 1:
-            titles = ", ".join(sheet.title for sheet in fitting)
-            raise InputError("read.several_sheets", file=name, sheets=titles)
-        for sheet in (fitting or sheets)[:1]:
-            yield from _delimited(_sheet_rows(sheet))
-
-
-def _fits(sheet: Any, layout: Layout, name: str) -> bool:
-    head = b"".join(_delimited(itertools.islice(_sheet_rows(sheet), HEADER_LINES)))
-    try:
-        find_header(head.decode().split("\n"), [layout], name)
-    except InputError:
-        return False
-    return True
-
-
-def _sheet_rows(sheet: Any) -> Iterator[Sequence[Any]]:
-    """Rows of one width: a sheet leaves out empty cells at the end, which is no damage."""
-    head = list(itertools.islice(sheet.iter_rows(values_only=True), HEADER_LINES))
-    width = max(map(len, head), default=0)
-    return sheet.iter_rows(values_only=True, max_col=width) if width else iter(())
-
-
-def _delimited(rows: Iterator[Sequence[Any]]) -> Iterator[bytes]:
-    """Rows as CSV with one line each, so that line numbers are the rows' own."""
-    while batch := list(itertools.islice(rows, _ROWS_PER_CHUNK)):
-        lines = io.StringIO()
-        csv.writer(lines, lineterminator="\n").writerows(
-            ["" if cell is None else " ".join(str(cell).splitlines()) for cell in row]
-            for row in batch
-        )
-        yield lines.getvalue().encode(errors="replace")

@@ -1,6 +1,5 @@
 """Finding a table's header, whatever stands above it and however it is spelled or separated."""
 
-import csv
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -9,8 +8,8 @@ from functools import cached_property, lru_cache
 
 from ascend_assets.model.errors import InputError
 from ascend_assets.model.limits import check_limit
+from ascend_assets.readers.tables.delimited import DELIMITERS, split_line
 
-DELIMITERS = ",;\t|"
 HEADER_LINES = 100
 """The header is looked for in this many lines."""
 
@@ -47,18 +46,6 @@ def simplified(header: str) -> str:
     """A header without what people change: case, spacing, punctuation, width, µ for u."""
     folded = unicodedata.normalize("NFKC", header).casefold().replace("μ", "u")
     return re.sub(r"[\W_]", "", folded)
-
-
-def split_line(line: str, delimiter: str) -> list[str] | None:
-    """The cells of one line; None if a quote is left open."""
-    if '"' not in line:
-        return line.split(delimiter)
-    if line.count('"') % 2:
-        return None
-    try:
-        return next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-    except csv.Error:
-        return None
 
 
 def find_header(lines: Sequence[str], layouts: Sequence[Layout], name: str) -> Header:

@@ -11,8 +11,9 @@ from ascend_assets.model.errors import InputError
 from ascend_assets.readers.tables.blocks import START, Dialect
 from ascend_assets.readers.tables.containers import is_plain_text
 from ascend_assets.readers.tables.database import columns_of, open_database
+from ascend_assets.readers.tables.delimited import split_line
 from ascend_assets.readers.tables.encoding import decode_narrow
-from ascend_assets.readers.tables.header import Layout, split_line
+from ascend_assets.readers.tables.header import Layout
 from ascend_assets.readers.tables.kernel_rows import id_column, kernel_rows
 from ascend_assets.readers.tables.layouts import KERNELS, STATISTICS, STEP_TRACE
 from ascend_assets.readers.tables.numbers import readings

@@ -3,6 +3,8 @@
 import math
 from typing import Any
 
+from ascend_assets.readers.tables.encoding import encodable
+
 _LONGEST_TEXT = 1000
 
 
@@ -20,8 +22,7 @@ def mapping(value: Any) -> dict[str, Any]:
 def text(value: Any) -> str | None:
     if isinstance(value, bool) or not isinstance(value, str | int | float):
         return None
-    # JSON can spell half of a surrogate pair, which no output could encode.
-    cleaned = str(value).strip()[:_LONGEST_TEXT].encode(errors="replace").decode()
+    cleaned = encodable(str(value).strip()[:_LONGEST_TEXT])
     return cleaned if cleaned not in ("", "NA", "N/A", "not known") else None
 
 

@@ -15,6 +15,7 @@ from ascend_assets.readers.kernel.log_lines import log_lines
 from ascend_assets.readers.kernel.npu_check import parse_npu_check
 from ascend_assets.readers.kernel.npuchk import parse_npuchk
 from ascend_assets.readers.kernel.sanitizer import parse_sanitizer
+from ascend_assets.readers.tables.encoding import encodable
 from ascend_assets.readers.tables.json_file import read_json
 
 NPUCHK_SUFFIX = "_npuchk.log"
@@ -88,9 +89,7 @@ def _read_record(path: Path, name: str) -> RunRecord:
             fields.setdefault("exit_status", fields.get("exit_code"))
             if isinstance(fields.get("command"), str):
                 fields["command"] = shlex.split(fields["command"])
-        # JSON can spell half a surrogate pair, which no table can hold.
-        encodable = json.dumps(fields, ensure_ascii=False).encode(errors="replace")
-        record = _RECORD.validate_json(encodable)
+        record = _RECORD.validate_json(encodable(json.dumps(fields, ensure_ascii=False)))
         if not 0 <= (record.exit_status or 0) <= _HIGHEST_STATUS:
             raise ValueError(f"exit_status {record.exit_status}")
         return replace(record, tools=record.tools or _tools_asked_for(record.command))

@@ -1,13 +1,12 @@
 """The lines of a checker's log, however it was captured: coloured, stamped, or saved on Windows."""
 
-import io
 import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from ascend_assets.model.kernel.checks import Level
-from ascend_assets.readers.tables.encoding import wide_encoding
+from ascend_assets.readers.tables.encoding import open_text
 
 LEVELS: dict[str, Level] = {
     "FATAL": "error",
@@ -25,9 +24,7 @@ Line = tuple[int, str]
 
 
 def log_lines(path: Path) -> Iterator[Line]:
-    with path.open("rb") as raw:
-        encoding = wide_encoding(raw.peek(512)[:512]) or "utf-8-sig"
-        text = io.TextIOWrapper(raw, encoding, errors="replace")
+    with open_text(path) as text:
         number = 1
         while line := text.readline(_LONGEST_LINE):
             yield number, without_colour(line)

@@ -23,7 +23,7 @@ from ascend_assets.readers.kernel.sim_rows import (
     has_operands,
     pipe_name,
 )
-from ascend_assets.readers.tables.encoding import wide_encoding
+from ascend_assets.readers.tables.encoding import open_text, wide_encoding_of
 
 Integers = NDArray[np.integer[Any]]
 NO_ID = -1
@@ -43,10 +43,8 @@ _WHOLE_ENDINGS = (b",", b";", b")", b"+.", b" END")
 
 def chunks(path: Path) -> Iterator[bytes]:
     """The file as ASCII, in pieces that end where a line does, if the file does."""
-    with path.open("rb") as file:
-        encoding = wide_encoding(file.peek(512)[:512])
-    if encoding:
-        with path.open(encoding=encoding, errors="replace") as text:
+    if wide_encoding_of(path):
+        with open_text(path) as text:
             while wide := text.read(_CHUNK_BYTES) + text.readline(limit("line_bytes")):
                 yield wide.encode("ascii", errors="replace")
         return

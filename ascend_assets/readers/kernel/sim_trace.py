@@ -21,7 +21,7 @@ from ascend_assets.readers.kernel.sim_rows import (
     pipe_name,
     rows_table,
 )
-from ascend_assets.readers.tables.encoding import wide_encoding
+from ascend_assets.readers.tables.encoding import encodable, open_text
 
 _CHUNK_CHARACTERS = 1 << 20
 _EVENTS_START = re.compile(r'"traceEvents"\s*:\s*\[')
@@ -87,9 +87,7 @@ def trace_rows(events: list[Event], clock_mhz: float) -> pa.Table:
 
 def _events(path: Path, name: str) -> Iterator[Any]:
     """One event at a time, as a whole trace would take many times its size in memory."""
-    with path.open("rb") as raw:
-        encoding = wide_encoding(raw.read(512)) or "utf-8-sig"
-    with path.open(encoding=encoding, errors="replace") as file:
+    with open_text(path) as file:
         text = file.read(_CHUNK_CHARACTERS)
         opening = _EVENTS_START.search(text)
         if opening is None:
@@ -145,20 +143,15 @@ class _Reader:
         if pc is None or not (0 <= start_us < _LATEST_US and 0 <= length_us < _LATEST_US):
             raise ValueError(event)
         if pc not in self.trace.locations:
-            stack = _encodable(arguments.get("code") or "").splitlines()
+            stack = encodable(arguments.get("code") or "").splitlines()
             self.trace.locations[pc] = own_location(map(parse_location, stack))
-        detail = _encodable(arguments.get("detail") or "") if has_operands(pipe, name) else ""
+        detail = encodable(arguments.get("detail") or "") if has_operands(pipe, name) else ""
         sub_core = process if merged else self.sub_core
         self.trace.events[sub_core].append(Event(start_us, length_us, pc, pipe, name, detail))
 
     def _shared(self, text: str) -> str:
         """One object for each name, which a trace repeats a million times."""
-        return self._texts.get(text) or self._texts.setdefault(text, _encodable(text))
-
-
-def _encodable(text: str) -> str:
-    """JSON can spell half a surrogate pair, which no table can hold."""
-    return text if text.isascii() else text.encode(errors="replace").decode()
+        return self._texts.get(text) or self._texts.setdefault(text, encodable(text))
 
 
 def _pair_key(event: dict[str, Any]) -> tuple[str, ...]:

@@ -15,11 +15,8 @@ _LARGEST_NUMBER = 1e15
 
 def read_table(path: Path, name: str, layout: Layout, notes: list[Note]) -> pd.DataFrame:
     """Every field of `layout`, empty where the file lacks it. Bad rows go to `notes`."""
-    faults, tables = Faults(name), []
-    for parse in open_table(path, name, [layout]).blocks:
-        block = parse()
-        faults.add(block.faults)
-        tables.append(block.cells)
+    faults = Faults(name)
+    tables = [block.cells for block in open_table(path, name, [layout]).parsed(faults)]
     frame: pd.DataFrame = pa.concat_tables(tables).to_pandas()
     frame = frame.reindex(columns=list(layout.headers))
     texts, numbers = list(layout.texts), frame[list(layout.numbers)]

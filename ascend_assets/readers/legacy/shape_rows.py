@@ -83,11 +83,8 @@ def _read_sheet(path: Path, sheet: str, wanted: Callable[[str], bool], found: Sh
     name = f"{path} [{sheet}]" if sheet else str(path)
     table = _open(path, name, sheet)
     type_column = next(each for each in _TYPE_COLUMNS if each in table.dialect.header.positions)
-    faults, frames = Faults(name), []
-    for parse in table.blocks:
-        block = parse()
-        faults.add(block.faults)
-        frames.append(_wanted_rows(block, type_column, wanted))
+    faults = Faults(name)
+    frames = [_wanted_rows(block, type_column, wanted) for block in table.parsed(faults)]
     source = {"source_path": _text(path), "file_name": _text(path.name), "sheet_name": sheet}
     found.frames.append(pd.concat(frames).assign(**source, type_column=type_column))
     found.warnings += [each.message for each in faults.problems()]

@@ -1,5 +1,6 @@
 """Numbers as spreadsheets write them: decimal commas, grouped thousands, percent signs."""
 
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
@@ -61,3 +62,15 @@ def plain_number(cell: str, mark: DecimalMark) -> str | None:
     if not _NUMBERS[mark].fullmatch(cell) or not re.match(r"[-+]?[.,]?\d", cell):
         return None
     return re.sub(r"[, ']" if mark == "." else r"[. ']", "", cell).replace(",", ".")
+
+
+def amount(value: object) -> float | None:
+    """A finite number that is not negative; a rounding error below zero is zero."""
+    if isinstance(value, str):
+        try:
+            value = float(value)
+        except ValueError:
+            return None
+    if isinstance(value, int | float) and -1 < value < 2**62 and math.isfinite(value):
+        return max(0.0, float(value))
+    return None

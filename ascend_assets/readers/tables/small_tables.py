@@ -1,6 +1,5 @@
 """The vendor's own summaries: op_statistic, and step times from CSV or from `analysis.db`."""
 
-import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -11,6 +10,7 @@ from ascend_assets.readers.tables.database import columns_of, open_database
 from ascend_assets.readers.tables.faults import Faults
 from ascend_assets.readers.tables.header import Layout
 from ascend_assets.readers.tables.layouts import STATISTICS, STEP_TRACE
+from ascend_assets.readers.tables.numbers import amount
 from ascend_assets.readers.tables.op_types import (
     UNKNOWN_TYPE,
     Role,
@@ -68,23 +68,9 @@ def read_database_steps(path: Path, name: str, device: int) -> tuple[list[Record
     return _steps(records, device, faults), faults.problems()
 
 
-def amount(value: object) -> float | None:
-    """A finite number that is not negative; a rounding error below zero is zero."""
-    if isinstance(value, str):
-        try:
-            value = float(value)
-        except ValueError:
-            return None
-    if isinstance(value, int | float) and -1 < value < 2**62 and math.isfinite(value):
-        return max(0.0, float(value))
-    return None
-
-
 def _records(path: Path, name: str, layout: Layout) -> tuple[list[Record], Faults]:
     records, faults = [], Faults(name)
-    for parse in open_table(path, name, [layout]).blocks:
-        block = parse()
-        faults.add(block.faults)
+    for block in open_table(path, name, [layout]).parsed(faults):
         for row, record in zip(block.rows.tolist(), block.cells.to_pylist(), strict=True):
             if any(value is not None for value in record.values()):
                 records.append(record | {"file": name, "row": row})

@@ -13,6 +13,7 @@ from ascend_assets.model.limits import check_limit, limit
 from ascend_assets.readers.tables.blocks import Block, Dialect, dialect_of, parse_block
 from ascend_assets.readers.tables.containers import CHUNK_BYTES, CutShortError, text_chunks
 from ascend_assets.readers.tables.encoding import decode_narrow
+from ascend_assets.readers.tables.faults import Faults
 from ascend_assets.readers.tables.header import HEADER_LINES, Layout, find_header
 
 _SAMPLE_LINES = 20
@@ -28,6 +29,13 @@ class TableFile:
     @property
     def layout(self) -> Layout:
         return self.dialect.header.layout
+
+    def parsed(self, faults: Faults) -> Iterator[Block]:
+        """The blocks, parsed here and in order. Their bad rows are added to `faults`."""
+        for parse in self.blocks:
+            block = parse()
+            faults.add(block.faults)
+            yield block
 
 
 def open_table(

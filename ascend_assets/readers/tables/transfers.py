@@ -9,7 +9,8 @@ from ascend_assets.model.digest import NO_STEP
 from ascend_assets.model.errors import InputError
 from ascend_assets.readers.tables.database import columns_of, open_database
 from ascend_assets.readers.tables.json_file import read_json
-from ascend_assets.readers.tables.small_tables import Record, amount
+from ascend_assets.readers.tables.numbers import amount
+from ascend_assets.readers.tables.small_tables import Record
 
 _TIMES = {
     "elapsed_us": ("Elapse Time(ms)", "elapse_time"),

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from ascend_assets.model.errors import InputError
 from ascend_assets.model.kernel.checks import RECORD_SUFFIX, CheckLog, Program, Report, RunRecord
+from ascend_assets.readers.kernel.file_names import NPUCHK_SUFFIX
 from ascend_assets.readers.kernel.log_lines import log_lines
 from ascend_assets.readers.kernel.npu_check import parse_npu_check
 from ascend_assets.readers.kernel.npuchk import parse_npuchk
@@ -18,7 +19,6 @@ from ascend_assets.readers.kernel.sanitizer import parse_sanitizer
 from ascend_assets.readers.tables.encoding import encodable
 from ascend_assets.readers.tables.json_file import read_json
 
-NPUCHK_SUFFIX = "_npuchk.log"
 _HIGHEST_STATUS = 255
 _RECORD = TypeAdapter(RunRecord)
 _SIGNS: dict[Program, re.Pattern[str]] = {

@@ -13,13 +13,12 @@ from ascend_assets.model.kernel.checks import RECORD_SUFFIX
 from ascend_assets.model.kernel.evidence import Evidence, EvidenceKind, Note, relative_name
 from ascend_assets.model.limits import check_limit
 from ascend_assets.readers.kernel import file_names as names
-from ascend_assets.readers.kernel.check_log import NPUCHK_SUFFIX, programs_in
+from ascend_assets.readers.kernel.check_log import programs_in
 from ascend_assets.readers.kernel.isolation import sparing_the_rest
 from ascend_assets.readers.kernel.sniffing import File, sniff
 
 # Profiler captures, of which a root may hold tens of thousands, and hidden folders.
 _PRUNED = re.compile(r".*_ascend_(?:pt|ms)|PROF_.*|ASCEND_PROFILER_OUTPUT|\..*|__MACOSX")
-_SIMULATOR_FILES = (names.INSTRUCTION_LOG, names.INSTRUCTION_TABLE, names.LINE_TABLE)
 _SIMULATOR_FOLDERS = ("dump", "simulator")
 _WORTH_A_GLANCE = (".log", ".txt", ".out", ".bin", names.TRACE)
 
@@ -111,14 +110,14 @@ class _Walk:
                 self._add(folder, name, files, glance=glance)
 
     def _add(self, folder: Path, name: str, siblings: set[str], *, glance: bool) -> None:
-        kind = _kind_by_name(folder, name, siblings)
+        kind = names.kind_by_name(folder, name, siblings)
         if kind is None and glance:
             with sparing_the_rest(relative_name(folder / name, self.root), self.notes):
                 file = _status(folder / name)
                 kind = file and sniff(file)
         if kind == "simulator":
             self._keep(kind, self._capture_around(folder), folder / name)
-        elif kind == "check" and not name.endswith(NPUCHK_SUFFIX):
+        elif kind == "check" and not name.endswith(names.NPUCHK_SUFFIX):
             self._keep_log(folder / name, siblings)
         elif kind:
             self._keep(kind, folder, folder / name)
@@ -139,25 +138,6 @@ class _Walk:
         return (
             folder.parent if folder != self.root and folder.name in _SIMULATOR_FOLDERS else folder
         )
-
-
-def _kind_by_name(folder: Path, name: str, siblings: set[str]) -> EvidenceKind | None:
-    in_simulator = folder.name == "simulator" or names.SUB_CORE_FOLDER.fullmatch(folder.name)
-    if any(pattern.fullmatch(name) for pattern in _SIMULATOR_FILES):
-        return "simulator"
-    if name == names.TRACE and in_simulator:
-        return "simulator"
-    if table := names.ONBOARD_TABLE.fullmatch(name):
-        # Other programs write a Memory.csv too.
-        alone = sum(map(bool, map(names.ONBOARD_TABLE.fullmatch, siblings))) == 1
-        return None if table["table"] == "Memory" and alone else "onboard"
-    if name == names.VISUALIZE_DATA and not in_simulator:
-        return "onboard"
-    if names.PRINTF_DUMP.fullmatch(name):
-        return "printf"
-    # A run that was killed may leave nothing but the application's output, and its record.
-    recorded = name.startswith("npu-check") and name + RECORD_SUFFIX in siblings
-    return "check" if name.endswith(NPUCHK_SUFFIX) or recorded else None
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:

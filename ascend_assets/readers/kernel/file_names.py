@@ -1,6 +1,10 @@
 """What the name of a file says about the kernel evidence in it."""
 
 import re
+from pathlib import Path
+
+from ascend_assets.model.kernel.checks import RECORD_SUFFIX
+from ascend_assets.model.kernel.evidence import Evidence, EvidenceKind, Note, note
 
 _SUB_CORE = r"(?P<sub_core>core\d{1,4}(?:\.[a-z]+core\d{1,2})?)"
 _STAMP = r"(?:_\d{14,17})?"
@@ -22,8 +26,40 @@ ONBOARD_TABLE = re.compile(
 VISUALIZE_DATA = "visualize_data.bin"
 
 PRINTF_DUMP = re.compile(r"asc_kernel_data_[a-z]+_\d+\.bin")
+NPUCHK_SUFFIX = "_npuchk.log"
+
+_SIMULATOR_FILES = (INSTRUCTION_LOG, INSTRUCTION_TABLE, LINE_TABLE)
+
+
+def kind_by_name(folder: Path, name: str, siblings: set[str]) -> EvidenceKind | None:
+    in_simulator = folder.name == "simulator" or SUB_CORE_FOLDER.fullmatch(folder.name)
+    if any(pattern.fullmatch(name) for pattern in _SIMULATOR_FILES):
+        return "simulator"
+    if name == TRACE and in_simulator:
+        return "simulator"
+    if table := ONBOARD_TABLE.fullmatch(name):
+        # Other programs write a Memory.csv too.
+        alone = sum(map(bool, map(ONBOARD_TABLE.fullmatch, siblings))) == 1
+        return None if table["table"] == "Memory" and alone else "onboard"
+    if name == VISUALIZE_DATA and not in_simulator:
+        return "onboard"
+    if PRINTF_DUMP.fullmatch(name):
+        return "printf"
+    # A run that was killed may leave nothing but the application's output, and its record.
+    recorded = name.startswith("npu-check") and name + RECORD_SUFFIX in siblings
+    return "check" if name.endswith(NPUCHK_SUFFIX) or recorded else None
 
 
 def natural_order(name: str) -> list[str]:
     """A sort key that puts `core2` before `core10`."""
     return [part.zfill(20) if part.isdigit() else part for part in re.split(r"(\d+)", name)]
+
+
+def keep_newest(
+    chosen: dict[str, Path], key: str, path: Path, evidence: Evidence, notes: list[Note]
+) -> None:
+    """Files come in the order of their names, which end in the time of the export."""
+    if older := chosen.get(key):
+        values = {"file": evidence.name_of(older), "newer": evidence.name_of(path)}
+        notes.append(note("superseded", "warning", **values))
+    chosen[key] = path

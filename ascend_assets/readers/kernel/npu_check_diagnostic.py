@@ -4,12 +4,12 @@ import re
 
 from ascend_assets.model.kernel.checks import Diagnostic
 from ascend_assets.model.kernel.source import Location, own_location, parse_location
-from ascend_assets.readers.kernel.log_lines import LEVELS, first_fields, kind_of
+from ascend_assets.readers.kernel.diagnostic_text import LEVELS, Kinds, first_fields, tool_and_kind
 
 HEADLINE = re.compile(r"(FATAL|ERROR|WARNING|INFO)(?::|(?=\[))\s*(?:\[(\w+)\])?\s*(.*)")
 
 # By tool, as early releases do not name it. The first pattern that fits the whole text decides.
-_KINDS = {
+_KINDS: Kinds = {
     "memcheck": {
         "api_error": r"^Program hit ",
         "double_free": r"^Malloc/Free error.*Double free",
@@ -58,9 +58,6 @@ _KINDS = {
         "soc_state": r"^SOC state error",
     },
 }
-_TOOL_OF_KIND = {kind: tool for tool, kinds in _KINDS.items() for kind in kinds}
-_PATTERNS = {kind: pattern for kinds in _KINDS.values() for kind, pattern in kinds.items()}
-
 _FIELDS = tuple(
     re.compile(pattern)
     for pattern in (
@@ -94,7 +91,7 @@ def parse_diagnostic(log_line: int, lines: list[str]) -> Diagnostic:
     assert found, "a diagnostic starts with its headline"
     level, tool, headline = found.groups()
     bare[0] = headline
-    kind = kind_of("\n".join(bare), _PATTERNS)
+    usual_tool, kind = tool_and_kind("\n".join(bare), _KINDS)
     stack = _device_stack(bare)
     fields = first_fields([line for line in bare if not _FRAME.match(line)], _FIELDS)
     if stack:
@@ -104,7 +101,7 @@ def parse_diagnostic(log_line: int, lines: list[str]) -> Diagnostic:
     return Diagnostic(
         log_line=log_line,
         level=LEVELS[level],
-        tool=tool.lower() if tool else _TOOL_OF_KIND.get(kind),
+        tool=tool.lower() if tool else usual_tool,
         kind=kind,
         headline=headline,
         text="\n".join(lines),

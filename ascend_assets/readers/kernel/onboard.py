@@ -11,9 +11,8 @@ from ascend_assets.model.errors import InputError
 from ascend_assets.model.kernel.evidence import Evidence, Note, note
 from ascend_assets.model.kernel.reading import OnBoard, Reading
 from ascend_assets.model.limits import check_limit
-from ascend_assets.readers.kernel.file_names import ONBOARD_TABLE, VISUALIZE_DATA
+from ascend_assets.readers.kernel.file_names import ONBOARD_TABLE, VISUALIZE_DATA, keep_newest
 from ascend_assets.readers.kernel.isolation import sparing_the_rest
-from ascend_assets.readers.kernel.sim_files import keep_newest
 from ascend_assets.readers.kernel.small_tables import read_table
 from ascend_assets.readers.tables.header import Layout
 

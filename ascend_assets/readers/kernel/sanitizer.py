@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 from ascend_assets.model.kernel.checks import Diagnostic, Report, SanitizerSummary
 from ascend_assets.model.kernel.source import own_location, parse_location
-from ascend_assets.readers.kernel.log_lines import LEVELS, Line, first_fields, kind_of
+from ascend_assets.readers.kernel.diagnostic_text import LEVELS, Kinds, first_fields, tool_and_kind
+from ascend_assets.readers.kernel.log_lines import Line
 
 _PREFIX = re.compile(r"(?<!=)={6}\s")
 _HEADLINE = re.compile(r"(ERROR|WARNING|INFO): *(.*)")
@@ -15,7 +16,7 @@ _VERDICT = re.compile(r"(No error detected\.)|See all detected errors above")
 _UNCHECKED = re.compile(r"No active sanitizer tool.*|WARN.*temporarily ignored.*")
 _REMARK = re.compile(r"\[mssanitizer\] (?!logging to file)(.+)")
 
-_KINDS = {
+_KINDS: Kinds = {
     "memcheck": {
         "illegal_read": r"^illegal read",
         "illegal_write": r"^illegal write",
@@ -39,8 +40,6 @@ _KINDS = {
     },
     None: {"internal_error": r"^internal error"},
 }
-_TOOL_OF_KIND = {kind: tool for tool, kinds in _KINDS.items() for kind in kinds}
-_PATTERNS = {kind: pattern for kinds in _KINDS.values() for kind, pattern in kinds.items()}
 _FIELDS = tuple(
     re.compile(pattern)
     for pattern in (
@@ -98,7 +97,7 @@ def _diagnostic(log_line: int, lines: list[str]) -> Diagnostic:
     bare = [line.partition(" // ")[0].strip() for line in lines]
     level, _, headline = bare[0].partition(":")
     bare[0] = headline = headline.strip()
-    kind = kind_of(headline, _PATTERNS)
+    tool, kind = tool_and_kind(headline, _KINDS)
     fields = first_fields(bare, _FIELDS)
     if "access" in fields:
         fields["access"] = fields["access"].lower()
@@ -108,7 +107,7 @@ def _diagnostic(log_line: int, lines: list[str]) -> Diagnostic:
     return Diagnostic(
         log_line=log_line,
         level=LEVELS[level],
-        tool=_TOOL_OF_KIND.get(kind),
+        tool=tool,
         kind=kind,
         headline=headline,
         text="\n".join(lines),

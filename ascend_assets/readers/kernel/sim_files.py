@@ -5,8 +5,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ascend_assets.model.kernel.evidence import Evidence, Note, note, relative_name
+from ascend_assets.model.kernel.evidence import Evidence, Note, relative_name
 from ascend_assets.readers.kernel import file_names as names
+from ascend_assets.readers.kernel.file_names import keep_newest
 from ascend_assets.readers.kernel.sim_rows import pipe_name
 
 _UNNAMED_SUB_CORE = "core"
@@ -46,16 +47,6 @@ def sort_files(evidence: Evidence, notes: list[Note]) -> SimulatorFiles:
             keep_newest(files.traces if in_folder else merged, owner, path, evidence, notes)
     files.traces |= merged
     return files
-
-
-def keep_newest(
-    chosen: dict[str, Path], key: str, path: Path, evidence: Evidence, notes: list[Note]
-) -> None:
-    """Files come in the order of their names, which end in the time of the export."""
-    if older := chosen.get(key):
-        values = {"file": evidence.name_of(older), "newer": evidence.name_of(path)}
-        notes.append(note("superseded", "warning", **values))
-    chosen[key] = path
 
 
 def simulated_kernel(evidence: Evidence) -> str | None:

@@ -4,33 +4,29 @@ import re
 from dataclasses import dataclass, field
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 
 from ascend_assets.data import thresholds
 from ascend_assets.model.kernel.evidence import Evidence, Note, note
 from ascend_assets.model.kernel.reading import Reading
-from ascend_assets.model.kernel.simulation import ROLES, Simulation, SubCore
+from ascend_assets.model.kernel.simulation import SubCore
 from ascend_assets.model.kernel.source import Location
 from ascend_assets.readers.kernel.file_names import SUB_CORE_FOLDER, natural_order
 from ascend_assets.readers.kernel.isolation import sparing_the_rest
+from ascend_assets.readers.kernel.sim_assembly import assemble
 from ascend_assets.readers.kernel.sim_clock import clock_mhz
 from ascend_assets.readers.kernel.sim_dump import read_dumps
 from ascend_assets.readers.kernel.sim_dump_lines import chunks
 from ascend_assets.readers.kernel.sim_files import SimulatorFiles, simulated_kernel, sort_files
-from ascend_assets.readers.kernel.sim_moves import decode_moves
-from ascend_assets.readers.kernel.sim_rows import ROWS, role_of
 from ascend_assets.readers.kernel.sim_tables import (
     LINE_COLUMNS,
     read_instruction_table,
     read_line_table,
 )
 from ascend_assets.readers.kernel.sim_trace import Event, Trace, read_trace, trace_rows
-from ascend_assets.readers.kernel.sim_vectors import decode_vectors
 
 _HAS_SOURCE = re.compile(rb'"code": ?"[^"]')
-_BARRIER_ALL = r'PIPE: ?ALL|"target_pipe": ?"ALL"'
 
 
 def read_simulator(evidence: Evidence) -> Reading:
@@ -46,7 +42,8 @@ def read_simulator(evidence: Evidence) -> Reading:
     if not any(map(len, capture.rows.values())) and lines.empty:
         notes.append(note("no_instructions", "error", file=evidence.name))
         return Reading(evidence, (), tuple(notes), kernel)
-    return Reading(evidence, (_simulation(capture, lines),), tuple(notes), kernel)
+    simulation = assemble(capture.sub_cores, capture.rows, capture.tables, capture.locations, lines)
+    return Reading(evidence, (simulation,), tuple(notes), kernel)
 
 
 @dataclass
@@ -155,53 +152,3 @@ class _Capture:
 
     def _note(self, check: str, path: Path, count: int) -> None:
         self.notes.append(note(check, "error", file=self.evidence.name_of(path), count=count))
-
-
-def _simulation(capture: _Capture, lines: pd.DataFrame) -> Simulation:
-    names = sorted(capture.rows, key=natural_order)
-    executions = _frame({name: capture.rows[name] for name in names})
-    # A trace rounds each length to a nanosecond, which doubles a one-cycle instruction.
-    exact = {name: table for name, table in capture.tables.items() if len(table)}
-    scalars = _scalars(executions[~executions["sub_core"].isin(exact)] if exact else executions)
-    if exact:
-        scalars = pd.concat([scalars, _scalars(_frame(exact))])
-    instructions, pipes = (executions[column].cat.categories for column in ("name", "pipe"))
-    ascend_950 = any(name.startswith(("RV_", "SIMT_", "RVEC")) for name in (*instructions, *pipes))
-    return Simulation(
-        sub_cores=tuple(capture.sub_cores[name] for name in names),
-        executions=executions.drop(columns=["detail", "encoding"]),
-        scalars=scalars,
-        moves=decode_moves(executions, sized=not ascend_950),
-        vectors=decode_vectors(executions.iloc[:0] if ascend_950 else executions),
-        lines=lines,
-        locations={pc: place for pc, place in capture.locations.items() if place},
-        ascend_950=ascend_950,
-        scalars_rounded=any(
-            one.origin == "trace" and name not in exact for name, one in capture.sub_cores.items()
-        ),
-    )
-
-
-def _scalars(rows: pd.DataFrame) -> pd.DataFrame:
-    works = (rows["pipe"] == "SCALAR") & (rows["role"] == "work")
-    totals = rows[works].groupby(["name", "pc"], observed=True)[["calls", "cycles"]].sum()
-    return totals.reset_index().astype({"name": "str"})
-
-
-def _frame(tables: dict[str, pa.Table]) -> pd.DataFrame:
-    """The rows of these sub-cores, each with its role."""
-    whole = pa.concat_tables([ROWS.empty_table(), *tables.values()])
-    frame: pd.DataFrame = whole.to_pandas(categories=["pipe", "name"], use_threads=False)
-    codes = np.repeat(np.arange(len(tables)), [len(table) for table in tables.values()])
-    frame["sub_core"] = pd.Categorical.from_codes(codes.astype(int), pd.Index(list(tables)))
-
-    pipes, names = frame["pipe"].cat, frame["name"].cat
-    pair, pairs = pd.factorize(pipes.codes.astype(int) * len(names.categories) + names.codes)
-    roles = [
-        ROLES.index(role_of(pipes.categories[pipe], names.categories[name]))
-        for pipe, name in (divmod(code, len(names.categories)) for code in pairs)
-    ]
-    frame["role"] = pd.Categorical.from_codes(np.array(roles, int)[pair], pd.Index(ROLES))
-    barriers = frame.loc[frame["name"] == "BAR", "detail"]
-    frame.loc[barriers.index[barriers.str.contains(_BARRIER_ALL)], "role"] = "barrier_all"
-    return frame

@@ -6,6 +6,8 @@ import tracemalloc
 import pytest
 
 from ascend_assets.data import thresholds
+from ascend_assets.model.errors import InputError
+from ascend_assets.readers.legacy.ranking import read_ranked_types
 from tests.reading.tables import (
     KERNELS,
     TOTALS,
@@ -173,3 +175,10 @@ def test_a_gzip_that_breaks_off_at_once_is_not_called_empty(tmp_path):
     read = digest(write(tmp_path / "k.csv.gz", gzip.compress(text_of(rows_of()).encode())[:20]))
 
     assert "cut off before its first line" in message(read, "unreadable")
+
+
+def test_a_ranking_in_a_cut_gzip_file_is_refused_by_name(tmp_path):
+    whole = gzip.compress(b"OP Type\nMatMulV2\nAdd\n")
+    assert read_ranked_types(write(tmp_path / "whole.csv", whole)) == ["MatMulV2", "Add"]
+    with pytest.raises(InputError, match=r"cut\.csv"):
+        read_ranked_types(write(tmp_path / "cut.csv", whole[:-10]))

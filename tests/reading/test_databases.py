@@ -1,11 +1,14 @@
 """SQLite exports are read as their CSV would be, and never changed."""
 
+import shutil
 import sqlite3
-from contextlib import closing
+import tempfile
+from contextlib import closing, contextmanager
 
 import pytest
 
 from ascend_assets import analyze
+from ascend_assets.readers.captures.scan import scan
 from ascend_assets.synthetic.run import RunSpec, write_run
 from tests.reading.tables import KERNELS, TOTALS, checks, digest, message, totals, write
 
@@ -23,6 +26,112 @@ def test_reading_leaves_the_folder_as_it_was(exported):
 
     assert totals(digest(database=database)) == planted
     assert {path: path.read_bytes() for path in database.parent.iterdir()} == before
+
+
+DOUBLE = "UPDATE TASK SET endNs = endNs + (endNs - startNs)"
+
+
+@contextmanager
+def in_the_log(database, change):
+    """A writer that has committed `change`, and has not closed the database yet."""
+    with closing(sqlite3.connect(database, isolation_level=None)) as connection:
+        connection.execute("PRAGMA journal_mode = WAL")
+        connection.execute(change)
+        yield connection
+
+
+def files_in(folder):
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def linked(database, tmp_path):
+    (tmp_path / "link.db").symlink_to(database)
+    return tmp_path / "link.db"
+
+
+WAYS_IN = {
+    "folder": lambda database, tmp_path: database.parents[1],
+    "file": lambda database, tmp_path: database,
+    "link": linked,
+    "archive": lambda database, tmp_path: shutil.make_archive(
+        tmp_path / "packed", "zip", database.parents[2]
+    ),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_IN)
+def test_rows_in_a_write_ahead_log_are_read(exported, tmp_path, way):
+    database, planted = exported
+    folder = tmp_path / "copied"
+    with in_the_log(database, DOUBLE) as writer:
+        writer.execute("UPDATE RANK_DEVICE_MAP SET rankId = 5")
+        # Without the other metadata, only the log says which rank this is.
+        left_behind = shutil.ignore_patterns("*-shm", "PROF_*", "*.json")
+        shutil.copytree(database.parents[2], folder, ignore=left_behind)
+    before = files_in(folder)
+    (result,) = analyze(WAYS_IN[way](next(folder.rglob(database.name)), tmp_path)).runs
+
+    total_us = sum(time for _, time in planted.values())
+    assert result["operators"]["Total Time(us)"].sum() == pytest.approx(2 * total_us)
+    assert list(result["captures"]["rank"]) == [5]
+    assert files_in(folder) == before
+
+
+def test_step_times_in_a_write_ahead_log_are_read(exported):
+    database, _ = exported
+    analysis = database.with_name("analysis.db")
+    with in_the_log(analysis, "UPDATE StepTraceTime SET free = 7"):
+        read = digest(database=database, analysis_database=analysis)
+
+    assert read.parts["step_trace"]["free_us"].to_pylist() == [7, 7, 7]
+
+
+@pytest.mark.parametrize("way", ["folder", "file"])
+def test_a_growing_log_changes_the_fingerprint(exported, tmp_path, way):
+    database, _ = exported
+    path = WAYS_IN[way](database, tmp_path)
+    with in_the_log(database, DOUBLE) as writer:
+        (before,) = scan(path).sightings
+        writer.execute(DOUBLE)
+        (after,) = scan(path).sightings
+
+    assert before.fingerprint != after.fingerprint
+
+
+def test_an_empty_log_changes_nothing(exported):
+    database, planted = exported
+    (before,) = scan(database.parents[1]).sightings
+    write(database.with_name(database.name + "-wal"), "")
+
+    assert scan(database.parents[1]).sightings == [before]
+    assert totals(digest(database=database)) == planted
+
+
+def test_a_log_that_cannot_be_copied_is_not_passed_over(exported, tmp_path, monkeypatch):
+    database, _ = exported
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path / "absent"))
+    with in_the_log(database, DOUBLE):
+        read = digest(database=database)
+
+    assert totals(read) == {}
+    assert "TMPDIR" in message(read, "unreadable")
+
+
+def test_a_database_in_the_middle_of_a_write_is_refused(exported):
+    database, planted = exported
+    with closing(sqlite3.connect(database, isolation_level=None)) as writer:
+        writer.execute("PRAGMA journal_mode = PERSIST")
+        writer.execute("PRAGMA cache_size = 1")  # So that pages reach the file before the commit.
+        writer.execute("BEGIN")
+        writer.execute(DOUBLE)
+        writer.execute("DELETE FROM TASK_PMU_INFO WHERE value > 0")
+        during = digest(database=database)
+        writer.execute("ROLLBACK")
+
+    assert totals(during) == {}
+    assert "in the middle of a write" in message(during, "unreadable")
+    assert database.with_name(database.name + "-journal").stat().st_size
+    assert totals(digest(database=database)) == planted
 
 
 def test_the_database_stands_in_for_a_cut_table(exported):

@@ -17,6 +17,7 @@ from ascend_assets.model.message import Problem, problem
 from ascend_assets.readers.captures import names
 from ascend_assets.readers.captures.archive_members import DAMAGE, Member, members
 from ascend_assets.readers.captures.contents import OUR_OUTPUTS
+from ascend_assets.readers.tables.database import SIDE_SUFFIXES
 
 UNREADABLE = "unreadable_archive"
 
@@ -89,6 +90,7 @@ def _paths(files: CaptureFiles) -> list[Path]:
 
 def _unpack_captures(captures: list[Capture], archive: Path, folder: Path) -> list[Capture]:
     wanted = {path.relative_to(archive).parts for c in captures for path in _paths(c.files)}
+    wanted |= {(*parts[:-1], parts[-1] + suffix) for parts in wanted for suffix in SIDE_SUFFIXES}
     try:
         _unpack(archive, folder, lambda parts: "content" if parts in wanted else "nothing")
     except AscendAssetsError as error:
@@ -102,6 +104,10 @@ def _needed_for_discovery(parts: Parts) -> Need:
         return "nothing"
     if _is_raw_data(parts) or parts[-1] in OUR_OUTPUTS:
         return "presence"
+    if parts[-1].endswith(SIDE_SUFFIXES):
+        owner = names.parse_file_name(parts[-1].rpartition("-")[0])
+        if owner and owner.kind == "database":
+            return "content"
     name = names.parse_file_name(parts[-1])
     if name is None:
         # A folder of a capture tells its state even when we read nothing in it.

@@ -1,7 +1,9 @@
 """Folder listings that keep only what discovery needs. No file is opened."""
 
+import contextlib
 import os
 import stat
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -13,6 +15,7 @@ from ascend_assets.readers.captures.names import (
     parse_file_name,
     readable,
 )
+from ascend_assets.readers.tables.database import write_ahead_log
 
 
 class File(NamedTuple):
@@ -77,6 +80,19 @@ def _add(entry: os.DirEntry[str], listing: Listing) -> None:
         )
     else:
         listing.others.append(entry.name)
+
+
+def logs_of(databases: Iterable[File]) -> list[File]:
+    """Their write-ahead logs, which grow while the databases themselves stay as they are."""
+    logs = []
+    for database in databases:
+        if log := write_ahead_log(database.path):
+            with contextlib.suppress(OSError):  # Its writer has just closed it.
+                status, name = log.stat(), readable(log.name)
+                logs.append(
+                    File(str(log), name, database.parsed, status.st_size, status.st_mtime_ns)
+                )
+    return logs
 
 
 def newest_change_ns(path: str) -> int | None:

@@ -10,7 +10,7 @@ from ascend_assets.model.message import Message, Problem, problem
 from ascend_assets.readers.captures import names
 from ascend_assets.readers.captures.choice import Pick
 from ascend_assets.readers.captures.contents import loose_contents, vendor_contents
-from ascend_assets.readers.captures.listing import File, Listing, list_folder, unreadable
+from ascend_assets.readers.captures.listing import File, Listing, list_folder, logs_of, unreadable
 from ascend_assets.readers.captures.sighting import Sighting, Tables, fingerprint, sight
 
 _EXPORT_FOLDERS = (names.FRAMEWORK_OUTPUT, names.MSPROF_OUTPUT)
@@ -150,10 +150,9 @@ def _sight_file(file: File) -> Sighting:
     """One file is read whatever it is called, and alone, with its capture's metadata if any."""
     if file.parsed.kind == "archive":
         return _sight_archive(file.name, file)
-    path = Path(file.path)
-    alone = Sighting(
-        file.name, path, fingerprint([file]), file.modified_ns / 1e9, tables=Tables(Pick([file]))
-    )
+    path, files = Path(file.path), [file, *logs_of([file])]
+    modified = max(each.modified_ns for each in files) / 1e9
+    alone = Sighting(file.name, path, fingerprint(files), modified, tables=Tables(Pick([file])))
     if owner := _owner_of_export(path.parent):
         return replace(alone, producer=owner.producer, markers=owner.markers)
     return alone

@@ -9,7 +9,7 @@ from ascend_assets.model.message import Problem
 from ascend_assets.model.names import short_hash
 from ascend_assets.readers.captures.choice import Pick, passed_over, picks
 from ascend_assets.readers.captures.contents import Contents
-from ascend_assets.readers.captures.listing import File, newest_change_ns
+from ascend_assets.readers.captures.listing import File, logs_of, newest_change_ns
 from ascend_assets.readers.captures.names import Kind
 
 _MARKERS = ("profiler_info", "profiler_metadata", "analyse_done", "unfinished")
@@ -85,7 +85,7 @@ def sight(name: str, path: str, contents: Contents) -> Sighting:
     markers = [file for file in files if file.parsed.kind in _MARKERS] + contents.metadata
     raw_changes = [] if tables.usable else [newest_change_ns(f) for f in contents.raw_folders]
     raw_ns = max((time for time in raw_changes if time is not None), default=None)
-    files += contents.metadata
+    files += contents.metadata + logs_of(tables.database.files + tables.analysis_database.files)
     changes = [file.modified_ns for file in files] + ([] if raw_ns is None else [raw_ns])
     being_written = contents.msprof_scratch or _has_unfinished_file(markers, tables)
     facts = (contents.devices, raw_ns, contents.has_export, being_written, len(contents.problems))

@@ -82,6 +82,28 @@ def test_a_similar_name_is_not_a_family(op_type):
     assert family_of(op_type) is None
 
 
+@pytest.mark.parametrize(
+    ("op_type", "inputs", "outputs", "family"),
+    [
+        ("GroupedMatmulSwigluQuant", "64,32;8,32,16;8,16;64;8", "64,8;64", "matmul"),
+        ("GroupedMatmulAdd", "64,32;64,16;8;256,16", "256,16", "matmul"),
+        ("AddLayerNormGrad", "6,32;6,32;6,32;6,1;6,1;32", "6,32;32;32", "layernorm"),
+        ("my_matmul_kernel", "8;8,4;4,2", "8,2", "matmul"),
+        ("ClippedSwiglu", "10,64", "10,64", "swiglu"),
+        ("PagedAttentionMask", "4,8", "4,8", "attention"),
+    ],
+)
+@pytest.mark.parametrize("lang", ["en", "zh"])
+def test_a_type_without_a_rule_is_not_blamed_for_its_shapes(op_type, inputs, outputs, family, lang):
+    error = text("shapes.error.unknown_inputs", lang)
+    assert decode(op_type, Cells(inputs, outputs), lang) == {"family": family, "error": error}
+
+
+@pytest.mark.parametrize(("cell", "reason"), [("N/A", "not_recorded"), ("-1,8;8,2", "dynamic")])
+def test_a_type_without_a_rule_still_gets_the_reason_of_a_bad_cell(cell, reason):
+    assert decode("GroupedMatmulAdd", Cells(cell))["error"] == text(f"shapes.error.{reason}")
+
+
 def test_op_takes_aliases_families_and_parts_of_names():
     fia, fa, grad = "FusedInferAttentionScore", "FlashAttentionScore", "FlashAttentionScoreGrad"
     matmuls = ["MatMulV3", "GroupedMatmul", "GemmV2"]

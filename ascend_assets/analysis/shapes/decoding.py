@@ -95,7 +95,13 @@ def _decode(op_type: str, cells: Cells) -> tuple[Call, Decoded]:
     if decoder is None:
         raise Undecodable("no_decoder")
     call = parse_call(cells)
-    found = decoder.decode(call)
+    try:
+        found = decoder.decode(call)
+    except Undecodable:
+        if _named_decoder(op_type) is None:
+            # The rule's reason speaks of inputs that this type may not have.
+            raise Undecodable("unknown_inputs") from None
+        raise
     if max(filter(None, (found.flops, *found.sizes.values())), default=0) > LARGEST:
         raise Undecodable("too_large")
     return call, found

@@ -174,7 +174,29 @@ def test_attention_is_told_what_to_pad_to(tmp_path, sizes, advice):
     assert advice in found["advice"]
 
 
-@pytest.mark.parametrize(("formats", "advised"), [("ND;ND", True), ("ND;FRACTAL_NZ", False)])
+@pytest.mark.parametrize("dtype", ["DT_BF16", "BFLOAT16", "FP16", "float16"])
+def test_a_matmul_is_held_to_the_best_of_its_width_in_any_spelling(tmp_path, dtype):
+    result = analysed(tmp_path, [BEST, matmul(4096, 8192, 4001, 0.4, dtype=dtype)])
+    expected = {"unaligned_shape": matmul_us(4096, 8192, 4001, 0.4) * (1 - 0.4 / 0.8)}
+    assert savings(result) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize(("dtype", "wide"), [("DT_INT64", True), ("int64", True), ("INT32", False)])
+def test_a_fallback_is_blamed_on_a_wide_dtype_in_any_spelling(tmp_path, dtype, wide):
+    fallback = vector("Cumsum", 500, dtype=dtype, core="AI_CPU")
+    assert ("64-bit" in only(analysed(tmp_path, [BEST, fallback]), "ai_cpu")["advice"]) == wide
+
+
+@pytest.mark.parametrize(
+    ("formats", "advised"),
+    [
+        ("ND;ND", True),
+        ("FORMAT_ND;FORMAT_ND", True),
+        ("ND;FRACTAL_NZ", False),
+        ("FORMAT_ND;FORMAT_FRACTAL_NZ", False),
+        ("ND;FRACTAL_NZ:1", False),
+    ],
+)
 def test_a_weight_is_not_told_to_become_what_it_is(tmp_path, formats, advised):
     skinny = matmul(16, 8192, 16384, us=1000) | {"Input Formats": formats}
     found = only(analysed(tmp_path, [BEST, STREAM, skinny]), "memory_bound")

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ascend_assets.analysis.per_step import of_types
 from ascend_assets.analysis.shapes.peak import Peak
-from ascend_assets.analysis.shapes.tensors import least_bytes
+from ascend_assets.analysis.shapes.tensors import least_bytes, slot_labels
 from ascend_assets.data import resource, thresholds
 from ascend_assets.model.digest import Digest
 from ascend_assets.model.pipes import RATIO_BOUNDS
@@ -83,7 +83,7 @@ def _with_best_matmul(kernels: pd.DataFrame) -> pd.DataFrame:
     """Hold each matmul to the fastest whose dtype has the same peak."""
     code, dtypes = pd.factorize(kernels["input_dtypes"].fillna(""))
     widths = resource("chips")["bits"]
-    first = [each.partition(";")[0].strip().removeprefix("DT_") for each in dtypes]
+    first = [slot_labels(each)[0] for each in dtypes]
     bits = pd.Series(np.array([widths.get(each, 0) for each in first], int)[code], kernels.index)
     alike = 2 * bits + (kernels["hf32"] & (bits == widths["FLOAT"]))
 

@@ -10,6 +10,7 @@ from ascend_assets.analysis.findings.finding import Finding, applying
 from ascend_assets.analysis.findings.kernel_facts import far_above
 from ascend_assets.analysis.findings.kernel_findings import Kernel, by_shape
 from ascend_assets.analysis.shapes.matrices import NZ
+from ascend_assets.analysis.shapes.tensors import slot_labels
 from ascend_assets.data import thresholds
 
 
@@ -27,7 +28,7 @@ def slow_matmuls(facts: Facts, ledger: Ledger) -> list[Finding]:
 
 def has_plain_weight(kernel: Kernel) -> bool:
     """Whether the second input could still be turned into FRACTAL_NZ."""
-    return NZ not in str(kernel["input_formats"]).split(";")[1:2]
+    return NZ not in slot_labels(str(kernel["input_formats"]))[1:2]
 
 
 def _slow(facts: Facts, ledger: Ledger, alignment_bytes: int) -> pd.DataFrame:

@@ -4,9 +4,11 @@ from ascend_assets.analysis.findings.facts import Facts, Ledger
 from ascend_assets.analysis.findings.finding import Finding, applying
 from ascend_assets.analysis.findings.kernel_facts import is_type
 from ascend_assets.analysis.findings.kernel_findings import Kernel, by_group
+from ascend_assets.analysis.shapes.tensors import slot_labels
 from ascend_assets.data import thresholds
 
 _CONVERSIONS = ("cast", "trans_data", "transpose")
+_WIDE_DTYPES = ("INT64", "UINT64", "DOUBLE")
 
 
 def ai_cpu(facts: Facts, ledger: Ledger) -> list[Finding]:
@@ -35,6 +37,6 @@ def conversions(facts: Facts, ledger: Ledger) -> list[Finding]:
 
 
 def _ai_cpu_details(kernel: Kernel) -> list[str]:
-    dtypes = f"{str(kernel['input_dtypes']).partition(';')[0]};{kernel['output_dtypes']}"
-    wide = "INT64" in dtypes or "DOUBLE" in dtypes
+    inputs, outputs = (slot_labels(str(kernel[name])) for name in ("input_dtypes", "output_dtypes"))
+    wide = any(dtype in _WIDE_DTYPES for dtype in (inputs[0], *outputs))
     return applying(wide_dtype=wide, indexing=kernel["indexes"], ai_cpu_otherwise=True)

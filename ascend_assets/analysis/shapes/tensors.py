@@ -101,6 +101,16 @@ def least_bytes(
     return call.least_bytes()
 
 
+@lru_cache(maxsize=4096)
+def slot_labels(cell: str) -> tuple[str, ...]:
+    """Dtypes or formats in one spelling: `DT_BF16` is `BF16`, and `NC1HWC0:1` is `NC1HWC0`."""
+    labels = (
+        label.strip().removeprefix("DT_").removeprefix("FORMAT_").partition(":")[0]
+        for label in cell.translate(_TYPED_BY_HAND).upper().split(";")
+    )
+    return tuple("" if label == "N/A" else _DTYPE_ALIASES.get(label, label) for label in labels)
+
+
 def _tensors(shapes: str, dtypes: str, formats: str) -> list[Tensor]:
     if not _SHAPE_TEXT.fullmatch(shapes):
         shapes = shapes.translate(_TYPED_BY_HAND).strip()
@@ -109,9 +119,9 @@ def _tensors(shapes: str, dtypes: str, formats: str) -> list[Tensor]:
         if not _SHAPE_TEXT.fullmatch(shapes):
             raise Undecodable("malformed")
     # An empty cell beside a dtype is one scalar.
-    if not shapes and not any(_labels(dtypes)):
+    if not shapes and not any(slot_labels(dtypes)):
         return []
-    labels = chain(_labels(dtypes), repeat("")), chain(_labels(formats), repeat(""))
+    labels = chain(slot_labels(dtypes), repeat("")), chain(slot_labels(formats), repeat(""))
     return list(map(_tensor, shapes.split(";"), *labels))
 
 
@@ -133,13 +143,3 @@ def _dims(slot: str) -> tuple[int, ...]:
     if len(dims) > _MAX_RANK or (math.prod(dims) or max(dims)) > LARGEST:
         raise Undecodable("too_large")
     return dims
-
-
-@lru_cache(maxsize=4096)
-def _labels(cell: str) -> tuple[str, ...]:
-    """Dtypes or formats in one spelling: `DT_BF16` is `BF16`, and `NC1HWC0:1` is `NC1HWC0`."""
-    labels = (
-        label.strip().removeprefix("DT_").removeprefix("FORMAT_").partition(":")[0]
-        for label in cell.translate(_TYPED_BY_HAND).upper().split(";")
-    )
-    return tuple("" if label == "N/A" else _DTYPE_ALIASES.get(label, label) for label in labels)

@@ -5,31 +5,30 @@ from typing import Any
 
 import pandas as pd
 
+from ascend_assets.analysis.step_problems import step_problems
 from ascend_assets.data import thresholds
-from ascend_assets.model.capture import Capture
-from ascend_assets.model.digest import NO_STEP, CaptureDigest, Digest
+from ascend_assets.model.digest import NO_STEP, Digest
 from ascend_assets.model.message import SEVERITIES, Message, Problem, problem
 from ascend_assets.model.options import Options
 from ascend_assets.model.pipes import RATIOS
-from ascend_assets.model.profiler_schedule import Schedule
-from ascend_assets.model.ranges import holes, ranges_of, ranges_text
+from ascend_assets.model.ranges import holes, ranges_text
 
 Located = tuple[int | None, Problem]
 """A problem, and the position of its capture in the run; None when it is the run's own."""
 
 _MUST_MATCH = ("cann_version", "framework_version", "level", "metrics", "chip", "world_size")
 _EXPORTED_EMPTY = ("no_kernels", "only_placeholders", "exporting", "export_failed")
-_STATISTIC_DOUBTS = ("statistic_mismatch", "unreadable", "no_kernels")
 
 
 def health_table(
     digest: Digest, captures: pd.DataFrame, steps: pd.DataFrame, options: Options
 ) -> pd.DataFrame:
     """Errors first; within a severity, the run's own problems and then each capture's."""
+    position_of = digest.ranks["position"].to_dict()
     found = [
         *((None, each) for each in _run_problems(digest, captures)),
         *_capture_problems(digest),
-        *_step_problems(digest, steps),
+        *((position_of[rank], each) for rank, each in step_problems(digest, steps)),
     ]
     alone = digest.ranks.drop_duplicates("position", keep=False)
     rank_at = dict(zip(alone["position"], alone.index, strict=True))
@@ -131,69 +130,3 @@ def _missing_detail(digest: Digest) -> Iterator[Problem]:
         yield problem("no_ratios", "info")
     if not digest.timeline.empty and (digest.timeline["step"] == NO_STEP).all():
         yield problem("no_step_ids", "info")
-
-
-def _step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[Located]:
-    position_of = digest.ranks["position"].to_dict()
-    for rank, partial in steps[~steps["whole"]].groupby("rank")["step"]:
-        if partial.notna().all():
-            found = problem("partial_step", "warning", steps=ranges_text(ranges_of(partial)))
-        else:
-            found = Problem("partial_step", "warning", Message("health.partial_only_step"))
-        yield position_of[rank], found
-    gaps = digest.timeline.groupby("rank")["longest_gap_us"].max() / 1e6
-    too_long = gaps[gaps > thresholds("health")["longest_gap_seconds"]]
-    for rank, seconds in zip(too_long.index, too_long, strict=True):
-        yield position_of[rank], problem("long_pause", "warning", seconds=seconds)
-    if digest.filter.steps:
-        return
-
-    worked = steps[steps["step"].notna() & (steps["kernels"].fillna(1) > 0)]
-    step_ids = worked["step"].astype("int64").groupby(worked["rank"])
-    seen_by_rank: dict[Any, frozenset[int]] = step_ids.agg(frozenset).to_dict()
-    in_any_rank = frozenset().union(*seen_by_rank.values())
-    for rank, seen in seen_by_rank.items():
-        schedule = digest.captures[position_of[rank]][0].info.schedule
-        if found_missing := _missing_steps(seen, in_any_rank, schedule):
-            yield position_of[rank], found_missing
-    for rank, share in _rows_short_of_step_trace(digest).items():
-        capture, read = digest.captures[position_of[rank]]
-        if found_short := _short_of_step_trace(capture, read, share):
-            yield position_of[rank], found_short
-
-
-def _short_of_step_trace(capture: Capture, read: CaptureDigest, share: float) -> Problem | None:
-    """Rows are lost, unless op_statistic vouches for them or their loss is named already."""
-    if any(each.severity == "error" for each in read.problems):
-        return None
-    file = str(read.source_file)
-    if capture.files.statistics and all(p.check not in _STATISTIC_DOUBTS for p in read.problems):
-        return problem("step_trace_mismatch", "warning", file=file, share=share)
-    return problem("less_than_step_trace", "error", file=file, share=share)
-
-
-def _missing_steps(
-    seen: frozenset[int], in_any_rank: frozenset[int], keywords: dict[str, int] | None
-) -> Problem | None:
-    if keywords:
-        schedule = Schedule(**keywords)
-        cycle = schedule.cycle_of(min(seen))
-        planned = range(0) if cycle is None else schedule.recorded_steps(cycle)
-        # Dynamic profiling shifts the ids, and then only their number can be checked.
-        if not all(step in planned for step in seen):
-            planned = range(min(seen), min(seen) + schedule.active)
-        if len(seen) < len(planned):
-            gaps = holes(seen, planned)
-            check = "incomplete_capture" if gaps[0].start > max(seen) else "missing_steps"
-            return problem(check, "warning", steps=ranges_text(gaps), planned=len(planned))
-    if absent := in_any_rank - seen:
-        return problem("steps_unlike_peers", "warning", steps=ranges_text(ranges_of(absent)))
-    return None
-
-
-def _rows_short_of_step_trace(digest: Digest) -> dict[Any, float]:
-    """Ranks whose kernel rows cover less computing time than the vendor measured."""
-    ours = digest.timeline.groupby("rank")["computing_us"].sum(min_count=1)
-    share = (ours / digest.step_trace.groupby("rank")["computing_us"].sum()).dropna()
-    short = share[share < thresholds("health")["least_computing_share"]]
-    return dict(zip(short.index, short, strict=True))

@@ -6,43 +6,25 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
 
+from ascend_assets.analysis.kernel import npu_check_reasons
+from ascend_assets.analysis.kernel.reason import LINE_SHOWN, Reason, fault, gap, remark
 from ascend_assets.model.kernel.checks import (
-    CHECKER_FAILED,
     CREDIBILITIES,
     CheckLog,
     Conclusion,
     Credibility,
-    Level,
     NpuCheckSummary,
     NpuchkSummary,
     Report,
     SanitizerSummary,
 )
-from ascend_assets.model.message import Message, Value
 
-_LOSS_COUNTER = re.compile(
-    r"dropped_|malformed_|failed_|skipped_|unconfirmed_|inexact_|pending_(?!opens)"
-    r"|framework_errors$|aclsan_unsubscribe$|(?:report_)?truncated$"
-)
-_ACTIVITY_COUNTERS = ("device_operations", "synchronizations", "memory_events", "launches")
-_PAIRING_COUNTERS = ("duplicate_opens", "unmatched_closes", "unconsumed_opens")
-_LEVELS: dict[str, Level] = {"errors": "error", "warnings": "warning"}
-_RACE_COUNTERS = ("raw", "war", "waw", "atomic_semantic")
 _ALARMING = re.compile(
     r"error|fatal|critical|warn|fail|abort|crash|time.?out|timed out|exception|abnormal"
     r"|invalid|illegal|mismatch|out of bounds|leak|hazard|\brace\b|deadlock"
     r"|\blost\b|dropped|skip|ignored|truncat|incomplete|unsupported|disabled|unable|cannot|\bnot\b",
     re.IGNORECASE,
 )
-_COUNT = re.compile(r"\d{1,18}", re.ASCII)
-_LINE_SHOWN = 200
-
-
-@dataclass(frozen=True)
-class Reason:
-    at_best: Credibility
-    """The best grade that a report with this reason can have."""
-    message: Message
 
 
 @dataclass(frozen=True)
@@ -55,10 +37,10 @@ class Grade:
 
 def grade(log: CheckLog) -> Grade:
     """Only a reliable report passes. An exit status of 0 plays no part in it."""
-    unfinished = list(_not_completed(log))
+    unfinished = list(npu_check_reasons.not_completed(log))
     content = unfinished or [*_content(log), *_unknown_lines(log.report)]
     if all(reason.at_best == "reliable" for reason in content):
-        content.insert(0, _remark(f"whole_{log.report.program.replace('-', '_')}"))
+        content.insert(0, remark(f"whole_{log.report.program.replace('-', '_')}"))
     reasons = sorted([*content, *_origin(log)], key=lambda one: -CREDIBILITIES.index(one.at_best))
     credibility = reasons[0].at_best
     found = any(
@@ -74,67 +56,31 @@ def grade(log: CheckLog) -> Grade:
     return Grade(credibility, conclusion, tuple(reasons))
 
 
-def _remark(key: str, /, **values: Value) -> Reason:
-    return Reason("reliable", Message(f"kernel.reason.{key}", values))
-
-
-def _gap(key: str, /, **values: Value) -> Reason:
-    """Something is missing: the findings stand, but a pass does not."""
-    return Reason("partly_reliable", Message(f"kernel.reason.{key}", values))
-
-
-def _fault(key: str, /, **values: Value) -> Reason:
-    """Nothing in the report can be relied on."""
-    return Reason("unreliable", Message(f"kernel.reason.{key}", values))
-
-
 def _origin(log: CheckLog) -> Iterator[Reason]:
     record = log.record
     if log.record_error:
         yield Reason("partly_reliable", log.record_error)
     elif record is None or not record.command or record.exit_status is None:
-        yield _remark("content_only")
+        yield remark("content_only")
     elif record.log_sha256 == log.sha256:
-        yield _remark("recorded")
+        yield remark("recorded")
     elif record.log_sha256 is None:
-        yield _remark("record_unverified")
+        yield remark("record_unverified")
     if record and record.log_sha256 not in (None, log.sha256):
-        yield _fault("log_changed")
-
-
-def _not_completed(log: CheckLog) -> Iterator[Reason]:
-    """Why no report was delivered, if none was."""
-    summary, record = log.report.summary, log.record
-    if not isinstance(summary, NpuCheckSummary) or summary.statuses:
-        return
-    if record and record.stopped_by:
-        yield _fault(f"stopped_by_{record.stopped_by}")
-    elif "truncated" in summary.notices:
-        return
-    elif log.signal:
-        yield _fault("killed", signal=log.signal)
-    elif "no_report" in summary.notices:
-        yield _fault("no_report_notice", notice=summary.notices["no_report"][:_LINE_SHOWN])
-    elif not log.report.diagnostics and summary.first_summary_line is None:
-        yield _fault("no_report")
+        yield fault("log_changed")
 
 
 def _content(log: CheckLog) -> Iterator[Reason]:
     if log.other_programs:
-        yield _fault("other_programs", read=log.report.program, others=" ".join(log.other_programs))
+        yield fault("other_programs", read=log.report.program, others=" ".join(log.other_programs))
         return
     if log.record and log.record.stopped_by:
-        yield _gap("stopped_after_report")
+        yield gap("stopped_after_report")
     elif log.signal:
-        yield _gap("signal", signal=log.signal)
+        yield gap("signal", signal=log.signal)
     match log.report.summary:
         case NpuCheckSummary() as summary:
-            if _is_spliced(log.report, summary):
-                yield _fault("spliced")
-                return
-            yield from _gaps(summary)
-            yield from _contradictions(log.report, summary)
-            yield from _against_the_run(log, summary)
+            yield from npu_check_reasons.content(log, summary)
         case SanitizerSummary() as summary:
             yield from _sanitizer(log.report, summary)
         case NpuchkSummary() as summary:
@@ -145,135 +91,29 @@ def _unknown_lines(report: Report) -> Iterator[Reason]:
     # A line that follows an INFO counts as its detail, and would otherwise go unnoticed.
     infos = (one.text.splitlines() for one in report.diagnostics if one.level == "info")
     if alarming := next(filter(_ALARMING.search, chain(report.unknown_lines, *infos)), None):
-        yield _gap("unknown_alarm", line=alarming[:_LINE_SHOWN])
+        yield gap("unknown_alarm", line=alarming[:LINE_SHOWN])
     elif report.unknown_lines:
-        yield _remark("unknown_lines", count=len(report.unknown_lines))
-
-
-def _is_spliced(report: Report, summary: NpuCheckSummary) -> bool:
-    """A report is written in one piece: diagnostics, one summary, one trailer."""
-    tools = [tool for tool, _ in summary.tools]
-    last = report.diagnostics[-1].log_line if report.diagnostics else 0
-    return (
-        max(summary.trailers, len(summary.totals)) > 1
-        or summary.has_leftovers
-        or len(tools) != len(set(tools))
-        or last > (summary.first_summary_line or last)
-    )
-
-
-def _gaps(summary: NpuCheckSummary) -> Iterator[Reason]:
-    for notice in summary.notices.values():
-        yield _gap("notice", notice=notice[:_LINE_SHOWN])
-    if not summary.statuses:
-        yield _gap("no_status")
-        return
-    if not summary.totals or not summary.tools:
-        yield _gap("no_summary")
-    lines = [*(counters for _, counters in summary.tools), *summary.counters, *summary.statuses]
-    pairs = dict.fromkeys(pair for line in lines for pair in line.items())
-    unfinished = [
-        f"{key}={value}"
-        for key, value in pairs
-        if (key == "status" and value != "complete")
-        or (key == "analysis_complete" and value not in ("true", "1"))
-        or (key, value) == ("outcome", "infra_failed")
-    ]
-    if unfinished:
-        yield _gap("unfinished", markers=" ".join(unfinished))
-    lost = [f"{k}={v}" for k, v in pairs if _LOSS_COUNTER.match(k) and v not in ("0", "false")]
-    if lost:
-        yield _gap("events_lost", markers=" ".join(lost))
-    for tool, counters in summary.tools:
-        if idle := [f"{key}=0" for key in _ACTIVITY_COUNTERS if counters.get(key) == "0"]:
-            yield _gap("nothing_checked", tool=tool, markers=" ".join(idle))
-        if not _COUNT.fullmatch(counters.get("errors", "")):
-            yield _gap("no_count", tool=tool)
-        elif counters["errors"] == "0" and counters.get("pending_opens", "0") != "0":
-            yield _gap("events_lost", markers=f"pending_opens={counters['pending_opens']}")
-
-
-def _contradictions(report: Report, summary: NpuCheckSummary) -> Iterator[Reason]:
-    # A report that says it was truncated may count more than it prints, but never fewer.
-    truncated = "truncated" in summary.notices or any(
-        status["report_truncated"] == "true" for status in summary.statuses
-    )
-    for where, stated, least, most in _claims(report, summary):
-        if stated < least or (stated > most and not truncated):
-            yield _fault("counts_disagree", where=where, stated=stated, found=least)
-            break
-    if summary.statuses:
-        yield from _trailer_contradictions(report, summary)
-
-
-def _claims(report: Report, summary: NpuCheckSummary) -> Iterator[tuple[str, int, int, int]]:
-    """Each count that the report states, with the least and most that its diagnostics allow."""
-    printed = Counter((one.tool, one.level) for one in report.diagnostics)
-    errors = sum(one.level == "error" for one in report.diagnostics)
-    yield from (("ERROR SUMMARY", total, errors, errors) for total in summary.totals)
-    stated, faults = list(summary.stated), list(summary.faults)
-    for tool, counters in summary.tools:
-        counts = {key: int(value) for key, value in counters.items() if _COUNT.fullmatch(value)}
-        stated += [(tool, level, counts[key]) for key, level in _LEVELS.items() if key in counts]
-        faults += [(tool, key, counts[key]) for key in _RACE_COUNTERS if key in counts]
-    for tool, level, count in stated:
-        # A diagnostic that names no tool may be any tool's.
-        own = printed[tool, level]
-        yield f"{tool} {level}s", count, own, own + printed[None, level]
-    for tool, fault, count in faults:
-        if not any(author in (tool, None) for author, _ in printed):
-            yield f"{tool} {fault}", count, 0, 0
-
-
-def _trailer_contradictions(report: Report, summary: NpuCheckSummary) -> Iterator[Reason]:
-    enabled = dict(summary.tools)
-    for tool in sorted({one.tool for one in report.diagnostics if one.tool} - enabled.keys()):
-        if enabled:
-            yield _fault("tool_not_enabled", tool=tool)
-    counters = enabled.get("synccheck", {})
-    counts = [counters.get(key, "") for key in ("errors", "warnings", *_PAIRING_COUNTERS)]
-    if all(map(_COUNT.fullmatch, counts)):
-        reported, mismatches = sum(map(int, counts[:2])), sum(map(int, counts[2:]))
-        if mismatches > reported:
-            yield _fault("pairs_disagree", mismatches=mismatches, reported=reported)
-    errors = any(one.level == "error" for one in report.diagnostics)
-    if not errors and any(line.get("has_errors") == "1" for line in summary.counters):
-        yield _fault("counts_disagree", where="has_errors", stated=1, found=0)
-
-
-def _against_the_run(log: CheckLog, summary: NpuCheckSummary) -> Iterator[Reason]:
-    """Whether a delivered report fits the command, and how the run ended."""
-    record = log.record
-    if not summary.statuses:
-        return
-    status = record.exit_status if record else None
-    if status == CHECKER_FAILED != summary.application_exit:
-        yield _gap("checker_failed")
-    if summary.application_exit and status == 0:
-        yield _fault("exit_differs", logged=summary.application_exit, recorded=status)
-    reported = sorted(tool for tool, _ in summary.tools)
-    if record and record.tools and reported and sorted(set(record.tools)) != reported:
-        yield _fault("tools_differ", asked=" ".join(record.tools), reported=" ".join(reported))
+        yield remark("unknown_lines", count=len(report.unknown_lines))
 
 
 def _sanitizer(report: Report, summary: SanitizerSummary) -> Iterator[Reason]:
     if not summary.started and not summary.finished:
-        yield _gap("no_frame")
+        yield gap("no_frame")
     elif Counter(summary.started) != Counter(kernel for kernel, _, _ in summary.finished):
-        yield _gap("frame_open", started=len(summary.started), finished=len(summary.finished))
+        yield gap("frame_open", started=len(summary.started), finished=len(summary.finished))
     for notice in summary.unchecked[:1]:
-        yield _gap("notice", notice=notice[:_LINE_SHOWN])
+        yield gap("notice", notice=notice[:LINE_SHOWN])
     if any(one.kind == "internal_error" for one in report.diagnostics):
-        yield _gap("internal_errors")
+        yield gap("internal_errors")
     found = any(one.level != "info" for one in report.diagnostics)
     for kernel, clean, errors in summary.finished:
         if (clean and errors) or not (clean or found):
-            yield _fault("verdict_disagrees", kernel=kernel, found=errors)
+            yield fault("verdict_disagrees", kernel=kernel, found=errors)
             return
 
 
 def _npuchk(summary: NpuchkSummary) -> Iterator[Reason]:
     if not summary.ends_there:
-        yield _gap("no_last_line")
+        yield gap("no_last_line")
     elif not any(summary.instructions):
-        yield _gap("no_instructions")
+        yield gap("no_instructions")

@@ -1,0 +1,82 @@
+"""The rows of `health` that a rank's steps show: cut, paused or missing steps, and lost rows."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from ascend_assets.data import thresholds
+from ascend_assets.model.capture import Capture
+from ascend_assets.model.digest import CaptureDigest, Digest
+from ascend_assets.model.message import Message, Problem, problem
+from ascend_assets.model.profiler_schedule import Schedule
+from ascend_assets.model.ranges import holes, ranges_of, ranges_text
+
+_STATISTIC_DOUBTS = ("statistic_mismatch", "unreadable", "no_kernels")
+
+
+def step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[tuple[Any, Problem]]:
+    """Each problem with its rank."""
+    position_of = digest.ranks["position"].to_dict()
+    for rank, partial in steps[~steps["whole"]].groupby("rank")["step"]:
+        if partial.notna().all():
+            found = problem("partial_step", "warning", steps=ranges_text(ranges_of(partial)))
+        else:
+            found = Problem("partial_step", "warning", Message("health.partial_only_step"))
+        yield rank, found
+    gaps = digest.timeline.groupby("rank")["longest_gap_us"].max() / 1e6
+    too_long = gaps[gaps > thresholds("health")["longest_gap_seconds"]]
+    for rank, seconds in zip(too_long.index, too_long, strict=True):
+        yield rank, problem("long_pause", "warning", seconds=seconds)
+    if digest.filter.steps:
+        return
+
+    worked = steps[steps["step"].notna() & (steps["kernels"].fillna(1) > 0)]
+    step_ids = worked["step"].astype("int64").groupby(worked["rank"])
+    seen_by_rank: dict[Any, frozenset[int]] = step_ids.agg(frozenset).to_dict()
+    in_any_rank = frozenset().union(*seen_by_rank.values())
+    for rank, seen in seen_by_rank.items():
+        schedule = digest.captures[position_of[rank]][0].info.schedule
+        if found_missing := _missing_steps(seen, in_any_rank, schedule):
+            yield rank, found_missing
+    for rank, share in _rows_short_of_step_trace(digest).items():
+        capture, read = digest.captures[position_of[rank]]
+        if found_short := _short_of_step_trace(capture, read, share):
+            yield rank, found_short
+
+
+def _short_of_step_trace(capture: Capture, read: CaptureDigest, share: float) -> Problem | None:
+    """Rows are lost, unless op_statistic vouches for them or their loss is named already."""
+    if any(each.severity == "error" for each in read.problems):
+        return None
+    file = str(read.source_file)
+    if capture.files.statistics and all(p.check not in _STATISTIC_DOUBTS for p in read.problems):
+        return problem("step_trace_mismatch", "warning", file=file, share=share)
+    return problem("less_than_step_trace", "error", file=file, share=share)
+
+
+def _missing_steps(
+    seen: frozenset[int], in_any_rank: frozenset[int], keywords: dict[str, int] | None
+) -> Problem | None:
+    if keywords:
+        schedule = Schedule(**keywords)
+        cycle = schedule.cycle_of(min(seen))
+        planned = range(0) if cycle is None else schedule.recorded_steps(cycle)
+        # Dynamic profiling shifts the ids, and then only their number can be checked.
+        if not all(step in planned for step in seen):
+            planned = range(min(seen), min(seen) + schedule.active)
+        if len(seen) < len(planned):
+            gaps = holes(seen, planned)
+            check = "incomplete_capture" if gaps[0].start > max(seen) else "missing_steps"
+            return problem(check, "warning", steps=ranges_text(gaps), planned=len(planned))
+    if absent := in_any_rank - seen:
+        return problem("steps_unlike_peers", "warning", steps=ranges_text(ranges_of(absent)))
+    return None
+
+
+def _rows_short_of_step_trace(digest: Digest) -> dict[Any, float]:
+    """Ranks whose kernel rows cover less computing time than the vendor measured."""
+    ours = digest.timeline.groupby("rank")["computing_us"].sum(min_count=1)
+    share = (ours / digest.step_trace.groupby("rank")["computing_us"].sum()).dropna()
+    short = share[share < thresholds("health")["least_computing_share"]]
+    return dict(zip(short.index, short, strict=True))

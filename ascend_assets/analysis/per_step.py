@@ -2,7 +2,6 @@
 
 import pandas as pd
 
-from ascend_assets.data import thresholds
 from ascend_assets.model.digest import Digest
 
 _SUMS = ["calls", "total_us"]
@@ -21,17 +20,6 @@ def kernels_per_step(digest: Digest, chosen: pd.DataFrame) -> pd.DataFrame:
     return pd.concat(
         [_divided(stepped, chosen), _divided(pooled, digest.step_trace)], ignore_index=True
     )
-
-
-def of_types(op_types: "pd.Series[str]", group: str) -> "pd.Series[bool]":
-    """Which belong to a group of operator types that the thresholds name."""
-    distinct = op_types.drop_duplicates().dropna()
-    return op_types.isin(distinct[distinct.str.contains(thresholds("findings")["types"][group])])
-
-
-def waits_for_peers(op_types: "pd.Series[str]") -> "pd.Series[bool]":
-    """Kernels fused with communication: they take longest on the rank that arrives first."""
-    return of_types(op_types, "communicating")
 
 
 def _divided(rows: pd.DataFrame, steps: pd.DataFrame) -> pd.DataFrame:

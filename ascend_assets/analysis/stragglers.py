@@ -7,7 +7,8 @@ a fault that the ordinary differences between cards would hide in the total.
 import numpy as np
 import pandas as pd
 
-from ascend_assets.analysis.per_step import kernels_per_step, waits_for_peers
+from ascend_assets.analysis.op_types import is_type
+from ascend_assets.analysis.per_step import kernels_per_step
 from ascend_assets.analysis.steps import whole_steps
 from ascend_assets.data import thresholds
 from ascend_assets.model.digest import Digest
@@ -21,7 +22,7 @@ def straggler_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     if compared.empty:
         return pd.DataFrame()
     kernels = kernels_per_step(digest, compared)
-    kernels = kernels[~waits_for_peers(digest.kinds["op_type"]).to_numpy()[kernels["kind"]]]
+    kernels = kernels[~_waits_for_peers(digest)[kernels["kind"]]]
     type_code, types = pd.factorize(digest.kinds["op_type"], use_na_sentinel=False)
     kernels = kernels.assign(
         type=type_code[kernels["kind"]],
@@ -39,10 +40,15 @@ def straggler_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     return found.sort_values(["excess_us", "rank"], ascending=[False, True])
 
 
+def _waits_for_peers(digest: Digest) -> np.ndarray:
+    """By kind. Kernels fused with communication take longest on the rank that arrives first."""
+    return is_type(digest.kinds, "communicating").to_numpy()
+
+
 def _comparable_steps(digest: Digest, whole: pd.DataFrame) -> pd.DataFrame:
     """Whole steps with `work_us`. Steps differ, so a stage keeps those that all its ranks have."""
     rows = digest.step_totals
-    waiting = rows["total_us"] * waits_for_peers(digest.kinds["op_type"]).to_numpy()[rows["kind"]]
+    waiting = rows["total_us"] * _waits_for_peers(digest)[rows["kind"]]
     sums = rows.assign(waiting_us=waiting).groupby(["rank", "step"])[["total_us", "waiting_us"]]
     whole = whole.join(sums.sum(), on=["rank", "step"])
     work = whole["total_us"] - whole["waiting_us"]

@@ -7,8 +7,8 @@ import pandas as pd
 from ascend_assets.analysis.communication_calls import POINT_TO_POINT
 from ascend_assets.analysis.findings.facts import Facts, Ledger
 from ascend_assets.analysis.findings.finding import Finding, applying
-from ascend_assets.analysis.findings.kernel_facts import is_type
 from ascend_assets.analysis.findings.kernel_findings import by_group
+from ascend_assets.analysis.op_types import is_type
 from ascend_assets.data import thresholds
 
 

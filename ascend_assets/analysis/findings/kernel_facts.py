@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ascend_assets.analysis.per_step import of_types
+from ascend_assets.analysis.op_types import is_type
 from ascend_assets.analysis.shapes.peak import Peak
+from ascend_assets.analysis.shapes.table import SHAPE_KEYS
 from ascend_assets.analysis.shapes.tensors import least_bytes, slot_labels
 from ascend_assets.data import resource, thresholds
 from ascend_assets.model.digest import Digest
 from ascend_assets.model.pipes import RATIO_BOUNDS
 
-_SHAPE_KEYS = ["op_type", "input_shapes", "output_shapes", "input_dtypes", "output_dtypes"]
 _SIZES = ["m", "k", "n", "head_dim", "seq_q", "seq_kv", "flops", "bytes", "peak_tflops"]
 _TERA_PER_US = 1e6
 
@@ -40,10 +40,6 @@ def kernel_facts(
     return kernels
 
 
-def is_type(kernels: pd.DataFrame, group: str) -> "pd.Series[bool]":
-    return of_types(kernels["op_type"], group)
-
-
 def far_above(
     kernels: pd.DataFrame, least_us: "pd.Series[float]", share: float
 ) -> "pd.Series[bool]":
@@ -65,9 +61,9 @@ def _pipes(digest: Digest) -> dict[str, "pd.Series[float]"]:
 
 
 def _with_sizes(kernels: pd.DataFrame, shapes: pd.DataFrame) -> pd.DataFrame:
-    decoded = shapes[[*_SHAPE_KEYS, *_SIZES, "family", "rule", "ambiguous", "flops_upper_bound"]]
+    decoded = shapes[[*SHAPE_KEYS, *_SIZES, "family", "rule", "ambiguous", "flops_upper_bound"]]
     decoded = decoded.astype(dict.fromkeys(_SIZES, float))
-    kernels = kernels.merge(decoded, how="left", on=_SHAPE_KEYS).set_axis(kernels.index)
+    kernels = kernels.merge(decoded, how="left", on=SHAPE_KEYS).set_axis(kernels.index)
     # Other types' shapes are parsed one by one, so only the longest are.
     others = kernels[kernels["family"].isna() & kernels["input_shapes"].notna()]
     others = others.nlargest(thresholds("findings")["memory"]["shapes_parsed"], "total_us")

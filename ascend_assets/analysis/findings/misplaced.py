@@ -2,8 +2,8 @@
 
 from ascend_assets.analysis.findings.facts import Facts, Ledger
 from ascend_assets.analysis.findings.finding import Finding, applying
-from ascend_assets.analysis.findings.kernel_facts import is_type
 from ascend_assets.analysis.findings.kernel_findings import Kernel, by_group
+from ascend_assets.analysis.op_types import is_type
 from ascend_assets.analysis.shapes.tensors import slot_labels
 from ascend_assets.data import thresholds
 

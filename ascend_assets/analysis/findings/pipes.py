@@ -4,9 +4,10 @@ import numpy as np
 
 from ascend_assets.analysis.findings.facts import Facts, Ledger
 from ascend_assets.analysis.findings.finding import Finding, applying
-from ascend_assets.analysis.findings.kernel_facts import far_above, is_type
+from ascend_assets.analysis.findings.kernel_facts import far_above
 from ascend_assets.analysis.findings.kernel_findings import Kernel, by_group, by_shape
 from ascend_assets.analysis.findings.matmuls import has_plain_weight
+from ascend_assets.analysis.op_types import is_type
 from ascend_assets.data import thresholds
 
 

@@ -12,7 +12,8 @@ from ascend_assets.model.digest import Digest
 from ascend_assets.model.options import Options
 from ascend_assets.model.tables.shapes import MATMUL_SHAPES, SHAPES, family_columns
 
-_KEYS = ["op_type", "input_shapes", "output_shapes", "input_dtypes", "output_dtypes"]
+SHAPE_KEYS = ["op_type", "input_shapes", "output_shapes", "input_dtypes", "output_dtypes"]
+"""What one row of `shapes` stands for."""
 _PER_US_TO_TERA = 1e-6
 
 
@@ -24,13 +25,15 @@ def shape_table(digest: Digest, pivot: pd.DataFrame, options: Options) -> pd.Dat
     chosen = kinds[kinds["op_type"].isin(decodable)]
     if chosen.empty:
         return SHAPES.frame()
-    by_row = chosen.assign(peak_us=_time_at_run_peak(digest, peak)).groupby(_KEYS, dropna=False)
+    by_row = chosen.assign(peak_us=_time_at_run_peak(digest, peak)).groupby(
+        SHAPE_KEYS, dropna=False
+    )
     # Calls that differ only in HF32 share a row, and are held to the higher peak.
     shared = {
         "hf32": by_row["hf32"].transform("max"),
         "peak_us": by_row["peak_us"].transform("sum"),
     }
-    rows = roll_up(chosen.assign(**shared), _KEYS)
+    rows = roll_up(chosen.assign(**shared), SHAPE_KEYS)
     rows = rows.join(decode_rows(rows, options.lang))
     microseconds = rows["mean_us"].where(rows["mean_us"] > 0)
     rows = rows.assign(

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ascend_assets.report.csv_file import csv_bytes
-from ascend_assets.report.run.terminal import aligned
+from ascend_assets.report.terminal import aligned
 
 
 def as_table(frame: pd.DataFrame) -> str:

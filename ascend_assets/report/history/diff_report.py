@@ -1,6 +1,7 @@
 """A comparison of two runs, as a page and as terminal text."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import pandas as pd
 
@@ -11,7 +12,7 @@ from ascend_assets.report import formats
 from ascend_assets.report.anchors import operator_anchor
 from ascend_assets.report.data_table import Cell, DataTable, Field, Fields, Row, data_table, records
 from ascend_assets.report.page import render
-from ascend_assets.report.run.terminal import aligned
+from ascend_assets.report.terminal import aligned, indented
 
 DIFF_FILE = "diff.html"
 
@@ -59,22 +60,19 @@ def diff_summary(comparison: Comparison, lang: Language = "en") -> str:
 
 
 def _blocks(comparison: Comparison, lang: Language) -> Iterator[list[str]]:
-    def indented(rows: list[list[str]], *right: int) -> list[str]:
-        return [f"  {line}" for line in aligned(rows, right)]
-
     names = f"{comparison.base.name} → {comparison.new.name}"
     yield aligned([[names], [_headline(comparison, lang)]])
     parts = [
         [text(f"diff.part.{name}", lang), _delta(part.delta_us), _before_after(part, lang)]
         for name, part in _shown_parts(comparison)
     ]
-    yield indented(parts, 1)
+    yield indented(aligned(parts, right=[1]))
     largest = _largest(comparison, _TERMINAL_ROWS)
     rows = [[_delta(row["delta_us"]), _cause(row, lang), _name(row, lang)] for row in largest]
     if others := len(comparison.table) - len(largest):
         rest = comparison.total.delta_us - sum(row["delta_us"] for row in largest)
         rows.append([_delta(rest), "", text("diff.other_rows", lang, count=others)])
-    yield [text("diff.largest.title", lang), *indented(rows, 0)] if largest else []
+    yield [text("diff.largest.title", lang), *indented(aligned(rows, right=[0]))] if largest else []
     changes = [
         [
             each.title(lang),
@@ -84,7 +82,7 @@ def _blocks(comparison: Comparison, lang: Language) -> Iterator[list[str]]:
     ]
     yield [
         text("diff.changes.title", lang),
-        *indented(changes or [[text("diff.changes.none", lang)]]),
+        *indented(aligned(changes or [[text("diff.changes.none", lang)]])),
     ]
     yield aligned([[note.render(lang)] for note in comparison.notes])
 
@@ -172,8 +170,8 @@ def _row_table(table: pd.DataFrame, links: Mapping[str, str], lang: Language) ->
     ]
     # A page that cannot hold every row keeps the largest gains as well as the largest losses.
     kept = table.loc[table["delta_us"].abs().nlargest(_PAGE_ROWS).index.sort_values()]
-    shown = data_table(kept, fields)
-    return DataTable(shown.fields, shown.rows, len(table), None if links else f"{DIFF.name}.csv")
+    shown = data_table(kept, fields, file=None if links else f"{DIFF.name}.csv")
+    return replace(shown, total=len(table))
 
 
 def _calls_cell(row: Row) -> Cell:

@@ -14,7 +14,7 @@ from ascend_assets.report.formats import number, visible
 from ascend_assets.report.kernel.checks import account, by_gravity
 from ascend_assets.report.kernel.overview import cards, limits
 from ascend_assets.report.kernel.parts import KernelTables, label, location, some_of
-from ascend_assets.report.run.terminal import aligned
+from ascend_assets.report.terminal import aligned, indented
 
 _FINDINGS_SHOWN = 15
 _REPORTS_SHOWN = 3
@@ -46,7 +46,7 @@ def _piece(row: Row, tables: KernelTables, lang: Language, reports_in_full: bool
     )
     if row["kind"] == "check" and reports_in_full:
         for verdict in records(by_gravity(tables[CHECK_VERDICTS])):
-            yield from (f"  {line}" for line in _report(verdict, tables, lang))
+            yield from indented(_report(verdict, tables, lang))
         return
     yield "  " + " · ".join(filter(None, [card.value, card.note]))
     findings = records(tables[KERNEL_FINDINGS])
@@ -60,7 +60,7 @@ def _piece(row: Row, tables: KernelTables, lang: Language, reports_in_full: bool
         title = Fields(SIM_SCALAR, lang).title
         rows = [(one["name"], number(one["calls"]), number(one["cycles"])) for one in scalars]
         heading = (text("kernel.page.scalar", lang), title("calls"), title("cycles"))
-        yield from (f"  {line}" for line in aligned([heading, *rows], right=(1, 2)))
+        yield from indented(aligned([heading, *rows], right=(1, 2)))
     yield from (f"  [{status.text}] {line}" for status, line in limits(tables, lang))
 
 
@@ -77,4 +77,4 @@ def _report(
 ) -> Iterator[str]:
     for heading, lines in account(verdict, tables, lang, folder).parts.items():
         yield text(f"kernel.check.{heading}", lang)
-        yield from (f"  {line}" for line in lines)
+        yield from indented(lines)

@@ -1,9 +1,8 @@
 """A run's first screen as plain text. Its errors and warnings go to stderr, not in here."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
-from rich.cells import cell_len
 
 from ascend_assets.data import Language, text
 from ascend_assets.model.tables.operators import OP_TOTAL_DURATION, OPERATORS
@@ -12,6 +11,7 @@ from ascend_assets.report.data_table import Fields, records
 from ascend_assets.report.run import headline
 from ascend_assets.report.run.operators import ranks_summed
 from ascend_assets.report.run.tables import RunTables
+from ascend_assets.report.terminal import aligned, escaped_line, indented
 
 _OPERATORS_SHOWN = 20
 _NAME_LENGTH = 60
@@ -21,23 +21,11 @@ def run_summary(title: str, tables: Mapping[str, pd.DataFrame], lang: Language =
     """The verdict, the trust, the top operators and the top findings, with no final newline."""
     run = RunTables(tables)
     blocks = ([title, *_headline(run, lang)], _operators(run, lang), _findings(run, lang))
-    texts = ("\n".join(map(_one_line, block)) for block in blocks)
+    texts = ("\n".join(map(escaped_line, block)) for block in blocks)
     return "\n\n".join(filter(None, texts))
 
 
-def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
-    """Rows as lines of columns, with the columns `right` flush right. CJK takes two cells."""
-    cells = [[_one_line(cell) for cell in row] for row in rows]
-    widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
-
-    def padded(index: int, cell: str) -> str:
-        gap = " " * (widths[index] - cell_len(cell))
-        return gap + cell if index in right else cell + gap
-
-    return ["  ".join(padded(*pair) for pair in enumerate(row)).rstrip() for row in cells]
-
-
-def _headline(run: RunTables, lang: Language) -> Iterator[str]:
+def _headline(run: RunTables, lang: Language) -> list[str]:
     statements = {
         "verdict": headline.verdict(run, lang),
         "step_time": headline.step_time(run, lang),
@@ -50,7 +38,7 @@ def _headline(run: RunTables, lang: Language) -> Iterator[str]:
     ]
     if run.overview["filter"]:
         rows.append((text("report.filter.label", lang), run.overview["filter"]))
-    return (f"  {line}" for line in aligned(rows))
+    return indented(aligned(rows))
 
 
 def _as_line(statement: headline.Statement, lang: Language) -> str:
@@ -69,7 +57,7 @@ def _operators(run: RunTables, lang: Language) -> Iterator[str]:
         shown = formats.shortened(name, _NAME_LENGTH)
         rows.append((shown, formats.number(calls), formats.duration(total), share))
     yield text("report.terminal.operators", lang, ranks=ranks_summed(run, lang))
-    yield from (f"  {line}" for line in aligned(rows, right=(1, 2, 3)))
+    yield from indented(aligned(rows, right=(1, 2, 3)))
 
 
 def _findings(run: RunTables, lang: Language) -> Iterator[str]:
@@ -79,8 +67,3 @@ def _findings(run: RunTables, lang: Language) -> Iterator[str]:
         yield f"  #{place} {finding['title']}"
         yield f"     {headline.saving(finding, lang)}"
         yield f"     {finding['advice']}"
-
-
-def _one_line(line: str) -> str:
-    """A capture's text can neither steer the terminal nor pass for a line of ours."""
-    return formats.visible(line).replace("\n", r"\n").replace("\t", r"\t")

@@ -48,11 +48,6 @@ def duration(microseconds: Any) -> str:
     return duration_text(microseconds) if known(microseconds) else UNKNOWN
 
 
-def milliseconds(microseconds: Any) -> str:
-    """A time in one unit, for columns that are compared from row to row."""
-    return number(microseconds / 1000, 2) if known(microseconds) else UNKNOWN
-
-
 def percent(share: Any, decimals: int = 1) -> str:
     """A share of 1. A small one does not pass for none: <0.1%."""
     if not known(share):
@@ -66,6 +61,11 @@ def percent(share: Any, decimals: int = 1) -> str:
 def signed(shown: str) -> str:
     """A formatted change, with its sign: `signed(duration(delta_us))`."""
     return f"+{shown}" if shown[0].isdigit() and re.search("[1-9]", shown) else shown
+
+
+def signed_percent(share: Any) -> str:
+    """A change as a share of 1: +12.0%."""
+    return signed(f"{share:z,.1%}") if known(share) else UNKNOWN
 
 
 def size(count: Any) -> str:

@@ -13,20 +13,15 @@ from ascend_assets.report import formats
 _FILTERS = (
     formats.duration,
     formats.figure,
-    formats.milliseconds,
     formats.moment,
-    formats.number,
     formats.percent,
-    formats.plain,
     formats.shortened,
-    formats.signed,
-    formats.size,
 )
 _FLAG = re.compile(r"(?<![a-z-])--[a-z][a-z-]{1,40}")
 
 
 def render(template: str, lang: Language, /, **view: Any) -> str:
-    """Fill a template, which has `t(key, **values)`, `lang`, the formats and the test `known`."""
+    """Fill a template, which has `t(key, **values)`, `lang`, `_FILTERS` and the test `known`."""
     page = _environment(lang).get_template(template).render(**view)
     return formats.visible(page)
 

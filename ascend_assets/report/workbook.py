@@ -45,6 +45,16 @@ def workbook_bytes(tables: Sequence[tuple[Table, pd.DataFrame]], lang: Language 
     return _saved(book)
 
 
+def text_cell(sheet: Any, value: str) -> Any:
+    """Never a formula, whatever it starts with."""
+    cell = WriteOnlyCell(sheet, formats.shortened(formats.visible(value), _CELL_LENGTH))
+    if cell.data_type != "s":
+        # openpyxl took it for a formula or an error. The prefix keeps it text when edited, too.
+        cell.data_type = "s"
+        cell.quotePrefix = True
+    return cell
+
+
 def _write_table(sheet: Any, table: Table, frame: pd.DataFrame, lang: Language) -> None:
     rows = records(_fitting(frame.reset_index(drop=True)))
     header = [_header_cell(sheet, name) for name in table.names]
@@ -52,7 +62,7 @@ def _write_table(sheet: Any, table: Table, frame: pd.DataFrame, lang: Language) 
     if len(rows) < len(frame):
         # Beside the frozen header it is always in sight, and no reader takes it for a row.
         note = text("workbook.cut", lang, shown=len(rows), total=len(frame), table=table.name)
-        header.append(_text_cell(sheet, note))
+        header.append(text_cell(sheet, note))
         header[-1].fill = _NOTE_FILL
         widths.append(cell_len(note) + 2)
         sheet.sheet_properties.tabColor = "FFC000"
@@ -81,7 +91,7 @@ def _write_guide(sheet: Any, tables: Sequence[Table], lang: Language) -> None:
     sheet.append([_header_cell(sheet, title) for title in titles])
     wrapped = Alignment(wrap_text=True, vertical="top")
     for line in _guide_lines(tables, lang):
-        cells = [_text_cell(sheet, part) for part in line]
+        cells = [text_cell(sheet, part) for part in line]
         for cell in cells:
             cell.alignment = wrapped
         sheet.append(cells)
@@ -111,7 +121,7 @@ def _cell(sheet: Any, column: Column, value: Any, red: bool) -> Any:
     if value is None:
         return None
     if column.kind == "text":
-        return _text_cell(sheet, value)
+        return text_cell(sheet, value)
     if column.kind == "time":
         return value.tz_localize(None).to_pydatetime()
     if not column.name.endswith(RATIOS):
@@ -123,17 +133,8 @@ def _cell(sheet: Any, column: Column, value: Any, red: bool) -> Any:
     return cell
 
 
-def _text_cell(sheet: Any, value: str) -> Any:
-    cell = WriteOnlyCell(sheet, formats.shortened(formats.visible(value), _CELL_LENGTH))
-    if cell.data_type != "s":
-        # openpyxl took it for a formula or an error. The prefix keeps it text when edited, too.
-        cell.data_type = "s"
-        cell.quotePrefix = True
-    return cell
-
-
 def _header_cell(sheet: Any, title: str) -> Any:
-    cell = _text_cell(sheet, title)
+    cell = text_cell(sheet, title)
     cell.font, cell.fill = _HEADER, _HEADER_FILL
     return cell
 

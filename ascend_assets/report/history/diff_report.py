@@ -94,7 +94,7 @@ def _headline(comparison: Comparison, lang: Language) -> str:
         lang,
         what=text("diff.of_step" if comparison.parts else "diff.of_kernels", lang),
         delta=_delta(total.delta_us),
-        share=formats.UNKNOWN if total.share is None else formats.signed(f"{total.share:z,.1%}"),
+        share=formats.signed_percent(total.share),
         before=formats.duration(total.base_us),
         after=formats.duration(total.new_us),
     )

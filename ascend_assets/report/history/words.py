@@ -55,7 +55,7 @@ def change(value_us: float, baseline_us: float | None) -> str:
     """Such as +12.0%. From no time at all there is no percentage."""
     if not baseline_us:
         return formats.UNKNOWN
-    return formats.signed(f"{value_us / baseline_us - 1:z,.1%}")
+    return formats.signed_percent(value_us / baseline_us - 1)
 
 
 def change_in_run(figure: Row, run: Row) -> str | None:

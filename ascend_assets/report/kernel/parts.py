@@ -1,12 +1,12 @@
 """What the sections of the kernel report share: the tables by evidence, labels and source cells."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass
 
 import pandas as pd
 
 from ascend_assets.data import Language, text
+from ascend_assets.model.names import short_hash
 from ascend_assets.model.table import Table
 from ascend_assets.report import formats
 from ascend_assets.report.data_table import Cell, Field, Fields, Row
@@ -38,7 +38,7 @@ class KernelTables:
 
 
 def evidence_anchor(evidence: str) -> str:
-    return f"e-{hashlib.sha256(evidence.encode()).hexdigest()[:10]}"
+    return f"e-{short_hash(evidence, 5)}"
 
 
 def label(group: str, value: str, lang: Language, tone: str | None = None) -> Cell:

@@ -8,12 +8,11 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 from openpyxl import Workbook
-from openpyxl.cell import WriteOnlyCell
 from openpyxl.xml.constants import XLSM
 
 from ascend_assets.model.errors import InputError
-from ascend_assets.report import formats
 from ascend_assets.report.csv_file import csv_bytes
+from ascend_assets.report.workbook import text_cell
 
 SUFFIXES = (".csv", ".json", ".xlsx", ".xlsm")
 _SHEET = "matmul_mnk"
@@ -49,13 +48,7 @@ def _workbook_bytes(records: pd.DataFrame, kind: type[Workbook]) -> bytes:
     sheet = book.create_sheet(_SHEET)
     sheet.append(list(records.columns))
     for row in _rows(records):
-        sheet.append([_text_cell(sheet, each) if isinstance(each, str) else each for each in row])
+        sheet.append([text_cell(sheet, each) if isinstance(each, str) else each for each in row])
     content = io.BytesIO()
     book.save(content)
     return content.getvalue()
-
-
-def _text_cell(sheet: Any, value: str) -> Any:
-    cell = WriteOnlyCell(sheet, formats.visible(value))
-    cell.data_type = "s"  # Never a formula, whatever it starts with.
-    return cell

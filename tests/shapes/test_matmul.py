@@ -150,7 +150,7 @@ def test_grouped_lists_stay_undecoded(output):
 )
 def test_fused_matmuls_count_the_rows_that_this_rank_multiplies(op_type, inputs, outputs):
     found = decode(op_type, Cells(inputs, outputs))
-    assert (mkn(found), found["communicates"]) == ((64, 32, 8), True)
+    assert (mkn(found), found["note"]) == ((64, 32, 8), text("shapes.note.communicates"))
 
 
 @pytest.mark.parametrize("x1", ["4,10,32", "10,4,32"])

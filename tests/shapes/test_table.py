@@ -49,6 +49,14 @@ def test_an_mfu_that_would_mislead_is_empty_and_explained(kind, digest, note):
     assert row.note == text(f"shapes.note.{note}", "zh")
 
 
+@pytest.mark.parametrize("op_type", ["AlltoAllMatmul", "MatmulAlltoAll", "all_gather_my_matmul"])
+def test_a_fused_type_without_a_rule_has_no_mfu_either(op_type):
+    (row,) = table([matmul(*AT_PEAK, 2000, op_type=op_type)]).itertuples()
+    assert row.tflops == 135.168
+    assert pd.isna(row.mfu)
+    assert text("shapes.note.communicates") in row.note
+
+
 def test_a_call_that_took_no_time_has_no_rate():
     assert table([matmul(8, 4, 2, 0.0)])[["tflops", "tbps", "mfu", "share"]].isna().all(axis=None)
 

@@ -25,7 +25,6 @@ class Decoded:
     upper_bound: bool = False
     """The kernel may do less than `flops`."""
     reads_all_inputs: bool = True
-    communicates: bool = False
 
 
 @dataclass(frozen=True)

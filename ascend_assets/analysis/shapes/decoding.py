@@ -7,6 +7,7 @@ from functools import cache, lru_cache
 
 import pandas as pd
 
+from ascend_assets.analysis.op_types import communicates
 from ascend_assets.analysis.shapes import families
 from ascend_assets.analysis.shapes.decoder import Decoded, Decoder
 from ascend_assets.analysis.shapes.tensors import LARGEST, Call, Cells, Undecodable, parse_call
@@ -52,8 +53,7 @@ def selects(op: str, op_type: str) -> bool:
 def decode(op_type: str, cells: Cells, lang: Language = "en") -> Fields:
     """The columns of `shapes` that one call's cells give. Any text gives sizes or an `error`.
 
-    Two fields are no columns: `cube_dtype`, and `communicates` for a kernel whose time includes
-    a collective.
+    One field is no column: `cube_dtype`.
     """
     try:
         call, found = _decode(op_type, cells)
@@ -62,6 +62,8 @@ def decode(op_type: str, cells: Cells, lang: Language = "en") -> Fields:
     notes = found.notes
     if found.ambiguous:
         notes = ("ambiguous", *notes)
+    if communicates(op_type):
+        notes = (*notes, "communicates")
     if _named_decoder(op_type) is None:
         notes = (*notes, "unknown_type")
     return {
@@ -75,7 +77,6 @@ def decode(op_type: str, cells: Cells, lang: Language = "en") -> Fields:
         "flops_upper_bound": None if found.flops is None else found.upper_bound,
         "bytes": call.least_bytes() if found.reads_all_inputs else None,
         "cube_dtype": found.dtype,
-        "communicates": found.communicates,
     }
 
 
@@ -86,7 +87,7 @@ def decode_rows(rows: pd.DataFrame, lang: Language) -> pd.DataFrame:
     found = [decode(op_type, cells, lang) for op_type, cells in calls]
     # As objects, so that a large integer beside a gap does not pass through a float.
     fields = pd.DataFrame(found, index=rows.index, dtype=object)
-    needed = ("family", "flops", "bytes", "note", "cube_dtype", "communicates")
+    needed = ("family", "flops", "bytes", "note", "cube_dtype")
     return fields.assign(**{name: None for name in needed if name not in fields})
 
 

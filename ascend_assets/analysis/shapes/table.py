@@ -5,6 +5,7 @@ from pathlib import PurePosixPath
 import pandas as pd
 
 from ascend_assets.analysis.kinds import kind_totals, roll_up
+from ascend_assets.analysis.op_types import is_type
 from ascend_assets.analysis.shapes.decoding import decode_rows, family_of
 from ascend_assets.analysis.shapes.peak import Peak, run_peak
 from ascend_assets.data import Language, text
@@ -72,7 +73,7 @@ def _with_mfu(rows: pd.DataFrame, peak: Peak, lang: Language) -> pd.DataFrame:
     )
     peaks = hf32.astype(float).where(rows["hf32"].astype(bool), plain.astype(float))
     peaks *= (rows["peak_us"] / rows["total_us"]).fillna(1)
-    mfu = (rows["tflops"] / peaks).mask(rows["communicates"].eq(True))
+    mfu = (rows["tflops"] / peaks).mask(is_type(rows, "communicating"))
     notes = rows["note"].fillna("").astype("str")
     for note, applies in (
         ("above_peak", mfu > 1),

@@ -34,13 +34,7 @@ def _with_rows_of(share: Tensor, whole: Tensor) -> Tensor:
     return share._replace(dims=(*whole.dims[:-1], share.dims[-1]))
 
 
-def _decoder(name: str, multiply: Callable[[Call], Decoded]) -> Decoder:
-    def decode(call: Call) -> Decoded:
-        found = multiply(call)
-        found.communicates = True
-        found.notes += ("communicates",)
-        return found
-
+def _decoder(name: str, decode: Callable[[Call], Decoded]) -> Decoder:
     return Decoder("matmul", decode, (name,), keyword=name, aliases=("mc2",))
 
 

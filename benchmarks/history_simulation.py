@@ -9,8 +9,9 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from ascend_assets.model.table import Table
-from ascend_assets.model.tables.findings import FINDINGS, STRAGGLERS
+from ascend_assets.model.tables.findings import FINDINGS
 from ascend_assets.model.tables.history import PARTS, RUN_METRICS, STEP_COSTS
+from ascend_assets.model.tables.ranks import STRAGGLERS
 from ascend_assets.model.tables.trust import HEALTH, OVERVIEW
 from ascend_assets.store.folders import Store
 from ascend_assets.store.marker import Marker, write_marker

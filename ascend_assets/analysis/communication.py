@@ -10,8 +10,8 @@ from ascend_assets.analysis.kinds import largest_first
 from ascend_assets.analysis.steps import whole_steps
 from ascend_assets.model.capture import CaptureInfo
 from ascend_assets.model.digest import Digest
-from ascend_assets.model.ranges import ranges_of, ranges_text
-from ascend_assets.model.tables.findings import SPLIT_SOURCES
+from ascend_assets.model.ranges import numbers_text
+from ascend_assets.model.tables.ranks import SPLIT_SOURCES
 
 _SUMMED = [
     *("duration_us", "transfer_us", "waiting_us", "per_step_us", "megabytes"),
@@ -47,7 +47,7 @@ def group_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
         for (op_type, group), each in zip(rows.index, ranks, strict=True)
     ]
     rows = rows.assign(
-        ranks=[ranges_text(ranges_of(each)) for each in ranks],
+        ranks=[numbers_text(each) for each in ranks],
         role=pd.array(roles, dtype="str"),
         last_rank=last.set_index(keys)["rank"],
         per_step_us=rows["per_step_us"] / [len(each) for each in ranks],

@@ -10,7 +10,7 @@ from ascend_assets.model.capture import Capture
 from ascend_assets.model.digest import CaptureDigest, Digest
 from ascend_assets.model.message import Message, Problem, problem
 from ascend_assets.model.profiler_schedule import Schedule
-from ascend_assets.model.ranges import holes, ranges_of, ranges_text
+from ascend_assets.model.ranges import holes, numbers_text, ranges_text
 
 _STATISTIC_DOUBTS = ("statistic_mismatch", "unreadable", "no_kernels")
 
@@ -20,7 +20,7 @@ def step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[tuple[Any, Pr
     position_of = digest.ranks["position"].to_dict()
     for rank, partial in steps[~steps["whole"]].groupby("rank")["step"]:
         if partial.notna().all():
-            found = problem("partial_step", "warning", steps=ranges_text(ranges_of(partial)))
+            found = problem("partial_step", "warning", steps=numbers_text(partial))
         else:
             found = Problem("partial_step", "warning", Message("health.partial_only_step"))
         yield rank, found
@@ -70,7 +70,7 @@ def _missing_steps(
             check = "incomplete_capture" if gaps[0].start > max(seen) else "missing_steps"
             return problem(check, "warning", steps=ranges_text(gaps), planned=len(planned))
     if absent := in_any_rank - seen:
-        return problem("steps_unlike_peers", "warning", steps=ranges_text(ranges_of(absent)))
+        return problem("steps_unlike_peers", "warning", steps=numbers_text(absent))
     return None
 
 

@@ -20,10 +20,10 @@ from ascend_assets.analysis.kernel import (
     vector,
 )
 from ascend_assets.catalog.output import Catalog, Check, Documents, Output
-from ascend_assets.model.tables import kernel as tables
-from ascend_assets.model.tables import kernel_profiles as profiles
-from ascend_assets.model.tables.kernel_checks import CHECK_DIAGNOSTICS, CHECK_VERDICTS
-from ascend_assets.model.tables.kernel_printf import PRINTF_RECORDS
+from ascend_assets.model.tables.kernel import common as tables
+from ascend_assets.model.tables.kernel import profiles
+from ascend_assets.model.tables.kernel.checks import CHECK_DIAGNOSTICS, CHECK_VERDICTS
+from ascend_assets.model.tables.kernel.printf import PRINTF_RECORDS
 from ascend_assets.model.tables.trust import error_messages
 from ascend_assets.report.kernel.page import kernel_documents
 
@@ -74,6 +74,7 @@ KERNEL_DOCUMENTS = Documents(
     "kernel_report",
     kernel_documents,
     ("title", "links", "options", *(output.name for output in KERNEL_OUTPUTS)),
+    version=2,
 )
 
 

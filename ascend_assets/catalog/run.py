@@ -23,14 +23,10 @@ from ascend_assets.catalog.output import Catalog, Documents, Output
 from ascend_assets.catalog.run_checks import RUN_CHECKS
 from ascend_assets.model.digest import DIGEST_VERSION
 from ascend_assets.model.options import Options
-from ascend_assets.model.tables.findings import (
-    COMMUNICATION,
-    COMMUNICATION_GROUPS,
-    FINDINGS,
-    STRAGGLERS,
-)
+from ascend_assets.model.tables.findings import FINDINGS
 from ascend_assets.model.tables.history import RUN_METRICS, STEP_COSTS
 from ascend_assets.model.tables.operators import OP_ANALYSIS_DETAILS, OP_TOTAL_DURATION, OPERATORS
+from ascend_assets.model.tables.ranks import COMMUNICATION, COMMUNICATION_GROUPS, STRAGGLERS
 from ascend_assets.model.tables.shapes import SHAPES
 from ascend_assets.model.tables.steps import STEPS, TRIAGE
 from ascend_assets.model.tables.trust import CAPTURES, HEALTH, OVERVIEW
@@ -48,7 +44,7 @@ RUN_OUTPUTS = (
     Output(OPERATORS, operator_table, ("digest",)),
     Output(OP_TOTAL_DURATION, top_operators, ("operators", "triage", "options")),
     Output(OP_ANALYSIS_DETAILS, shape_pivot, ("digest", "op_total_duration")),
-    Output(SHAPES, shape_table, ("digest", "op_analysis_details", "options")),
+    Output(SHAPES, shape_table, ("digest", "op_analysis_details", "options"), version=2),
     Output(COMMUNICATION, communication_table, ("digest", "steps")),
     Output(COMMUNICATION_GROUPS, group_table, ("digest", "steps")),
     Output(STRAGGLERS, straggler_table, ("digest", "steps")),
@@ -56,6 +52,7 @@ RUN_OUTPUTS = (
         FINDINGS,
         finding_table,
         ("digest", "steps", "shapes", "communication", "stragglers", "options"),
+        version=2,
     ),
     Output(STEP_COSTS, step_cost_table, ("digest", "steps")),
     Output(RUN_METRICS, run_metric_table, ("step_costs",)),
@@ -75,6 +72,7 @@ RUN_DOCUMENTS = Documents(
     "op_analysis_combined",
     _documents,
     ("title", "links", "options", *(output.name for output in RUN_OUTPUTS)),
+    version=2,
 )
 
 RUN_CATALOG = Catalog(RUN_OUTPUTS, RUN_DOCUMENTS, RUN_CHECKS, "digest", DIGEST_VERSION)

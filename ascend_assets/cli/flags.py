@@ -27,3 +27,7 @@ OutputPath = Annotated[
 HomeLang = Annotated[
     Language | None, typer.Option("--lang", help="Language of messages. Default: the home's.")
 ]
+Source = Annotated[
+    Path | None,
+    typer.Option("--source", metavar="DIR", help="The kernel's source code, to quote its lines."),
+]

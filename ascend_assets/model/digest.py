@@ -10,7 +10,7 @@ from ascend_assets.model.message import Problem
 from ascend_assets.model.options import Filter
 from ascend_assets.model.pipes import RATIOS
 
-DIGEST_VERSION = 1
+DIGEST_VERSION = 2
 """Raise it when a reader's result changes: stored digests are then made again."""
 
 NO_STEP = -1
@@ -36,7 +36,7 @@ RATIO_SUMS = tuple(
     f"{ratio}_{part}" for ratio in RATIOS for part in ("sum", "calls", "time_sum", "time")
 )
 """Plain mean = `_sum / _calls`. Time-weighted = `_time_sum / _time`, less impossible counters."""
-SUMS = ("calls", "total_us", "mac_cycles", *RATIO_SUMS)
+SUMS = ("calls", "total_us", *RATIO_SUMS)
 
 _INT, _FLOAT, _TEXT = pa.int64(), pa.float64(), pa.string()
 _STEP_PARTS = dict.fromkeys(
@@ -133,3 +133,6 @@ class Digest:
     step_trace: pd.DataFrame
     collectives: pd.DataFrame
     transfers: pd.DataFrame
+
+    def of_rank(self, rank: int) -> tuple[Capture, CaptureDigest]:
+        return self.captures[int(self.ranks["position"][rank])]

@@ -23,3 +23,7 @@ def ranges_text(ranges: Sequence[range]) -> str:
     """Such as `0-3, 7`."""
     texts = [f"{each[0]}-{each[-1]}" if len(each) > 1 else str(each[0]) for each in ranges]
     return ", ".join(texts[:RANGES_NAMED]) + ", …" * (len(texts) > RANGES_NAMED)
+
+
+def numbers_text(numbers: Iterable[int]) -> str:
+    return ranges_text(ranges_of(numbers))

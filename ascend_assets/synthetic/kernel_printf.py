@@ -2,10 +2,10 @@
 
 import struct
 from collections.abc import Sequence
-from typing import Literal
+
+from ascend_assets.model.kernel.printf import DumpLayout
 
 Argument = int | float | str
-Layout = Literal["fifo", "workspace"]
 
 _CORE_TYPES = ("aic", "aiv", "simt")
 
@@ -31,7 +31,11 @@ def message(form: str, arguments: Sequence[Argument] = ()) -> bytes:
 
 
 def printf(
-    form: str, *arguments: Argument, block: int = 0, failed: bool = False, layout: Layout = "fifo"
+    form: str,
+    *arguments: Argument,
+    block: int = 0,
+    failed: bool = False,
+    layout: DumpLayout = "fifo",
 ) -> bytes:
     """A SIMD printf, or an assert that `failed`."""
     origin = struct.pack("<I4x", block) if layout == "fifo" else b""

@@ -2,7 +2,7 @@
 
 import pandas as pd
 
-from ascend_assets.model.tables.findings import STRAGGLERS
+from ascend_assets.model.tables.ranks import STRAGGLERS
 from ascend_assets.model.tables.trust import HEALTH
 from ascend_assets.workflows.home import open_home
 from benchmarks.history_simulation import labelled, store_runs

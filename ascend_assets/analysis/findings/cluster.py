@@ -8,7 +8,7 @@ from ascend_assets.analysis.findings.facts import Facts, Ledger
 from ascend_assets.analysis.findings.finding import Finding, applying
 from ascend_assets.analysis.findings.kernel_findings import first_call
 from ascend_assets.data import thresholds
-from ascend_assets.model.ranges import ranges_of, ranges_text
+from ascend_assets.model.ranges import numbers_text
 
 _TYPES_NAMED = 3
 _NAMED_SHARE = 0.05
@@ -46,8 +46,8 @@ def stage_imbalance(facts: Facts, ledger: Ledger) -> list[Finding]:
     values = {
         "heavy": heavy,
         "light": light,
-        "heavy_ranks": ranges_text(ranges_of(heavy_ranks)),
-        "light_ranks": ranges_text(ranges_of(light_ranks)),
+        "heavy_ranks": numbers_text(heavy_ranks),
+        "light_ranks": numbers_text(light_ranks),
         "heavy_us": computing[heavy],
         "light_us": computing[light],
         "gap_us": gap_us,

@@ -43,7 +43,7 @@ class Facts:
         trace = self.digest.step_trace
         rows = trace[trace["rank"] == rank].merge(self.steps[["rank", "step"]])
         if rows.empty:
-            return self.digest.captures[self.digest.ranks["position"][rank]][1].source_file, None
+            return self.digest.of_rank(rank)[1].source_file, None
         return rows["file"].iloc[0], rows["row"].iloc[0]
 
 

@@ -65,7 +65,7 @@ def idle_gaps(facts: Facts, ledger: Ledger) -> list[Finding]:
         "from_us": thresholds("analysis")["long_gap_us"],
         "others_us": ranks["free_us"].drop(hit).median(),
     }
-    capture, _ = facts.digest.captures[facts.digest.ranks["position"][rank]]
+    capture, _ = facts.digest.of_rank(rank)
     stalls = longest.get("longest_gap_us", 0) >= limits["stall_share"] * own["free_us"]
     alone = facts.whole and not own["exposed_communication_us"]
     details = applying(

@@ -19,7 +19,7 @@ from ascend_assets.analysis.findings.finding import Finding, applying
 from ascend_assets.data import Language, thresholds
 from ascend_assets.model.digest import Digest
 from ascend_assets.model.options import Options
-from ascend_assets.model.ranges import ranges_of, ranges_text
+from ascend_assets.model.ranges import numbers_text
 
 # A rule that names a cause comes before one that only sees its symptom.
 RULES = (
@@ -72,7 +72,7 @@ def _row(finding: Finding, facts: Facts, lang: Language) -> dict[str, Any]:
         "op_type": finding.op_type,
         "input_shapes": finding.input_shapes,
         "rank": finding.rank,
-        "ranks": ranges_text(ranges_of(finding.ranks)),
+        "ranks": numbers_text(finding.ranks),
         "recoverable_us": finding.recoverable_us,
         "share_of_step": min(finding.recoverable_us / step_us, 1) if step_us > 0 else None,
         "source_file": finding.source[0],

@@ -8,7 +8,7 @@ import pandas as pd
 
 from ascend_assets.analysis.history.nights import night_starts
 from ascend_assets.data import thresholds
-from ascend_assets.model.tables.history import FLAGGED, PARTS
+from ascend_assets.model.tables.history import BASES, FLAGGED, PARTS
 
 _HOURS_A_DAY = 24
 _HOUR = pd.Timedelta(hours=1)
@@ -61,7 +61,7 @@ def _status(
     last_judged = regressions["run"].isin(judged.groupby("job")["run"].last())
     settled = regressions[last_judged & ~regressions["status"].isin(FLAGGED)]
     # One better operator does not make a better job.
-    settled = settled[(settled["status"] != "improved") | settled["metric"].isin(("step", "call"))]
+    settled = settled[(settled["status"] != "improved") | settled["metric"].isin(BASES)]
     statuses = pd.concat([lasting.set_index("job")["outcome"], settled.set_index("job")["status"]])
     gravity = statuses.map({name: at for at, name in enumerate(_GRAVEST_FIRST)})
     gravest: pd.Series[str] = gravity.groupby("job").min().map(dict(enumerate(_GRAVEST_FIRST)))

@@ -8,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.data import thresholds
-from ascend_assets.model.tables.history import FLAGGED, METRICS, SERIES
+from ascend_assets.model.tables.history import BASES, FLAGGED, METRICS, SERIES
 
 Row = dict[Any, Any]
 
@@ -102,7 +102,7 @@ def _explains(earlier: Row, later: Row) -> bool:
         return False
     metrics = {earlier["metric"], later["metric"]}
     nested = (
-        later["metric"] in ("step", "call")
+        later["metric"] in BASES
         or (later["metric"] == "compute" and bool(earlier["op_type"]))
         or (metrics == {"operator", "shape"} and earlier["op_type"] == later["op_type"])
     )

@@ -19,7 +19,7 @@ from ascend_assets.model.kernel.checks import (
 from ascend_assets.model.kernel.reading import Reading, contents
 from ascend_assets.model.kernel.source import SourceText, source_columns
 from ascend_assets.model.options import Options
-from ascend_assets.model.tables.kernel_checks import CHECK_DIAGNOSTICS, CHECK_VERDICTS
+from ascend_assets.model.tables.kernel.checks import CHECK_DIAGNOSTICS, CHECK_VERDICTS
 
 
 def check_diagnostics(readings: Sequence[Reading], source_text: SourceText) -> pd.DataFrame:

@@ -11,8 +11,8 @@ from ascend_assets.model.kernel.printf import Dump
 from ascend_assets.model.kernel.reading import OnBoard, Reading
 from ascend_assets.model.kernel.simulation import Simulation
 from ascend_assets.model.options import Options
-from ascend_assets.model.tables.kernel import KERNEL_COVERAGE
-from ascend_assets.model.tables.kernel_profiles import ONBOARD_PIPE_NAMES
+from ascend_assets.model.tables.kernel.common import KERNEL_COVERAGE
+from ascend_assets.model.tables.kernel.profiles import ONBOARD_PIPE_NAMES
 
 _STATUSES = {
     "unavailable": (

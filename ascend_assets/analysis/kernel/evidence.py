@@ -9,7 +9,7 @@ from ascend_assets.model.kernel.names import plain_name
 from ascend_assets.model.kernel.reading import Reading
 from ascend_assets.model.message import SEVERITIES
 from ascend_assets.model.options import Options
-from ascend_assets.model.tables.kernel import KERNEL_EVIDENCE, KERNEL_HEALTH
+from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE, KERNEL_HEALTH
 
 
 def kernel_evidence(readings: Sequence[Reading]) -> pd.DataFrame:

@@ -9,7 +9,7 @@ from ascend_assets.analysis.kernel import sim_findings
 from ascend_assets.analysis.kernel.finding import Finding, advised, listed, observed, pointer
 from ascend_assets.data import thresholds
 from ascend_assets.model.options import Options
-from ascend_assets.model.tables.kernel import KERNEL_FINDINGS
+from ascend_assets.model.tables.kernel.common import KERNEL_FINDINGS
 
 _MOVE_PIPES = ("mte1", "mte2", "mte3", "fixpipe")
 _TEXT_SHOWN = 400

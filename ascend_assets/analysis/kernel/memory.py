@@ -11,7 +11,7 @@ from ascend_assets.data import thresholds
 from ascend_assets.model.kernel.reading import Reading, contents
 from ascend_assets.model.kernel.simulation import Simulation
 from ascend_assets.model.kernel.source import SourceText
-from ascend_assets.model.tables.kernel_profiles import SIM_CONTENTION, SIM_TRANSFERS
+from ascend_assets.model.tables.kernel.profiles import SIM_CONTENTION, SIM_TRANSFERS
 
 LOADS, L1_LOADS = "OUT->UB", "OUT->L1"
 

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from ascend_assets.model.kernel.reading import OnBoard, Reading, contents
-from ascend_assets.model.tables.kernel_profiles import (
+from ascend_assets.model.tables.kernel.profiles import (
     ONBOARD_BLOCKS,
     ONBOARD_PIPE_NAMES,
     ONBOARD_PIPES,

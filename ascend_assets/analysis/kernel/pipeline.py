@@ -12,12 +12,9 @@ from ascend_assets.analysis.kernel.places import place_columns
 from ascend_assets.analysis.kernel.spans import Cycles
 from ascend_assets.data import thresholds
 from ascend_assets.model.kernel.reading import Reading, contents
-from ascend_assets.model.kernel.simulation import EXECUTION_PIPES, Simulation
+from ascend_assets.model.kernel.simulation import EXECUTION_PIPES, SHADES, Simulation
 from ascend_assets.model.kernel.source import SourceText
-from ascend_assets.model.tables.kernel_profiles import SIM_PIPES, SIM_STALLS, SIM_TIMELINE
-
-# A slice's busy share is rounded up to quarters, so that like slices merge into one row.
-_SHADES = 4
+from ascend_assets.model.tables.kernel.profiles import SIM_PIPES, SIM_STALLS, SIM_TIMELINE
 
 
 def sim_pipes(readings: Sequence[Reading]) -> pd.DataFrame:
@@ -116,7 +113,7 @@ def _lanes(activity: Activity, edges: Cycles) -> Iterator[dict[str, object]]:
 
 def _runs(pipe: str, state: str, cycles: Cycles, edges: Cycles) -> Iterator[dict[str, object]]:
     """Neighbouring slices of one shade, as one row."""
-    shades = np.ceil(cycles / np.diff(edges) * _SHADES)
+    shades = np.ceil(cycles / np.diff(edges) * SHADES)
     bounds = [*np.flatnonzero(np.diff(shades, prepend=-1)).tolist(), len(shades)]
     for first, after in pairwise(bounds):
         if shades[first]:

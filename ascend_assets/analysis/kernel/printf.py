@@ -16,7 +16,7 @@ from ascend_assets.model.kernel.printf import (
     Timestamp,
 )
 from ascend_assets.model.kernel.reading import Reading, contents
-from ascend_assets.model.tables.kernel_printf import PRINTF_RECORDS
+from ascend_assets.model.tables.kernel.printf import PRINTF_RECORDS
 
 _VALUES_IN_TABLE = 256
 # A shape is only a claim. Past this many absent elements the data is shown flat.

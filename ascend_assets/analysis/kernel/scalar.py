@@ -9,7 +9,7 @@ from ascend_assets.data import thresholds
 from ascend_assets.model.kernel.reading import Reading, contents
 from ascend_assets.model.kernel.simulation import Simulation
 from ascend_assets.model.kernel.source import Location, SourceText, source_columns
-from ascend_assets.model.tables.kernel_profiles import SIM_LINES, SIM_SCALAR
+from ascend_assets.model.tables.kernel.profiles import SIM_LINES, SIM_SCALAR
 
 _COUNTS = ["calls", "cycles"]
 

@@ -9,7 +9,7 @@ from ascend_assets.analysis.kernel.memory import LOADS
 from ascend_assets.analysis.kernel.places import whole_number
 from ascend_assets.model.kernel.reading import Reading, contents
 from ascend_assets.model.kernel.simulation import Simulation
-from ascend_assets.model.tables.kernel_profiles import SIM_SUB_CORES
+from ascend_assets.model.tables.kernel.profiles import SIM_SUB_CORES
 
 _KEY = ["evidence", "sub_core"]
 

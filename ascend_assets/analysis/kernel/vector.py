@@ -9,7 +9,7 @@ from ascend_assets.data import thresholds
 from ascend_assets.model.kernel.reading import Reading, contents
 from ascend_assets.model.kernel.simulation import Simulation
 from ascend_assets.model.kernel.source import SourceText
-from ascend_assets.model.tables.kernel_profiles import SIM_VECTOR
+from ascend_assets.model.tables.kernel.profiles import SIM_VECTOR
 
 # Scalar operands, and a destination that is also read, are not counted as sources.
 _TWO_SOURCES = (

@@ -11,7 +11,7 @@ from ascend_assets.model.kernel.evidence import Note
 
 RecordKind = Literal["printf", "assert", "tensor", "timestamp", "meta"]
 RECORD_KINDS: tuple[RecordKind, ...] = get_args(RecordKind)
-Layout = Literal["fifo", "workspace"]
+DumpLayout = Literal["fifo", "workspace"]
 Index = tuple[int, ...]
 """A block or thread: one number in SIMD code, and x, y, z in SIMT code."""
 
@@ -91,7 +91,7 @@ class Dump:
     """One dump file."""
 
     file: str
-    layout: Layout | None
+    layout: DumpLayout | None
     """None if the file ends before it can tell."""
     records: tuple[Record, ...]
     notes: tuple[Note, ...]

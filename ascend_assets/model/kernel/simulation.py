@@ -21,6 +21,8 @@ ASCEND_950_PIPES = ("RVECEX", "RVECLD", "RVECST")
 EXECUTION_PIPES = ("VECTOR", "CUBE", *MOVE_PIPES, *ASCEND_950_PIPES)
 """The pipes that do a kernel's work, in the order that breaks ties."""
 UNKNOWN_CYCLE = -1
+SHADES = 4
+"""A timeline rounds a slice's busy share up to quarters, so that like slices merge into one row."""
 
 
 @dataclass(frozen=True)

@@ -8,11 +8,12 @@ from ascend_assets.model.tables.trust import OVERVIEW, SETUP, TRUST_LEVELS
 
 PARTS = dict(zip(("compute", "exposed_communication", "idle"), STEP_PARTS, strict=True))
 """The metric of each part of a step, and its column in `steps`."""
-METRICS = ("step", "call", *PARTS, "operator", "shape")
-"""From the whole to the most specific. `call` stands in for `step` where there are no steps."""
+BASES = ("step", "call")
+"""The metrics of the whole. `call` stands in for `step` where there are no steps."""
+METRICS = (*BASES, *PARTS, "operator", "shape")
+"""From the whole to the most specific."""
 SERIES = ("metric", "op_type", "input_shapes")
 """The columns that name one figure, followed from run to run."""
-BASES = ("step", "call")
 STATUSES = ("baseline", "ok", "suspect", "confirmed", "improved")
 FLAGGED = ("suspect", "confirmed")
 OUTCOMES = (*FLAGGED, "passed", "fixed", "came_back", "accepted", "superseded")

@@ -7,7 +7,7 @@ from itertools import pairwise
 
 from ascend_assets.model.capture import Capture, Run
 from ascend_assets.model.message import Message, Problem
-from ascend_assets.readers.captures.cluster import (
+from ascend_assets.readers.captures.identity import (
     Identity,
     identity_of,
     is_loose,

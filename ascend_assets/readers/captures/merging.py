@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Callable, Iterable
 
-from ascend_assets.readers.captures.cluster import Cluster, overlap, simultaneous
+from ascend_assets.readers.captures.cluster import Cluster
+from ascend_assets.readers.captures.identity import overlap, simultaneous
 from ascend_assets.readers.captures.names import producer_of_folder, stamp_in
 
 Allowed = Callable[[Cluster, Cluster], bool]

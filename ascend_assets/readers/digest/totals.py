@@ -55,9 +55,6 @@ def block_totals(rows: KernelRows, chosen: np.ndarray, impossible: np.ndarray) -
         sums[_SUM[f"{name}_sum"]], sums[_SUM[f"{name}_calls"]] = total(values), counted
         sums[_SUM[f"{name}_time_sum"]] = total(values * trusted_us)
         sums[_SUM[f"{name}_time"]] = weight
-        if name == "aic_mac_ratio":
-            cycles = rows.number("cycles")[chosen]
-            sums[_SUM["mac_cycles"]] = total(np.where(np.isfinite(cycles), cycles, 0) * values)
 
     steps, kinds, step_group = _pairs(rows.steps[chosen], group)
     return BlockTotals(

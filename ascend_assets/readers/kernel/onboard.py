@@ -14,7 +14,7 @@ from ascend_assets.model.limits import check_limit
 from ascend_assets.readers.kernel.file_names import ONBOARD_TABLE, VISUALIZE_DATA, keep_newest
 from ascend_assets.readers.kernel.isolation import sparing_the_rest
 from ascend_assets.readers.kernel.small_tables import read_table
-from ascend_assets.readers.tables.header import Layout
+from ascend_assets.readers.tables.header import TableLayout
 
 _SIDES = {"cube": "aic", "vector": "aiv"}
 # Each of our columns, with its header after the side's prefix.
@@ -37,7 +37,7 @@ _SHARED = {
     "read_kb": ("read_main_memory_datas(KB)",),
     "written_kb": ("write_main_memory_datas(KB)",),
 }
-_BLOCKS = Layout(
+_BLOCKS = TableLayout(
     texts={"sub_block": ("sub_block_id",)},
     numbers={
         **_SHARED,
@@ -49,7 +49,7 @@ _BLOCKS = Layout(
     },
     required=[("block",), ("aic_time_us", "aiv_time_us")],
 )
-_BASIC_INFO = Layout(
+_BASIC_INFO = TableLayout(
     texts={"kernel": ("Op Name",)}, numbers={"blocks": ("Block Dim",)}, required=[("kernel",)]
 )
 _KEY = ["block", "sub_block", "core_type"]

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 
 from ascend_assets.model.errors import InputError
 from ascend_assets.model.kernel.evidence import Note, note
-from ascend_assets.model.kernel.printf import Dump, Layout, Printed, Record, Tensor
+from ascend_assets.model.kernel.printf import Dump, DumpLayout, Printed, Record, Tensor
 from ascend_assets.model.message import Severity, Value
 from ascend_assets.readers.kernel.printf_message import DamagedRecordError
 from ascend_assets.readers.kernel.printf_records import DECODED_TYPES, CoreDecoder, content_length
@@ -32,7 +32,7 @@ _RECORD_START = re.compile(
 def decode_dump(data: bytes, file: str) -> Dump:
     """The records in `data`, which is the content of `file`."""
     reading = _Reading(data, file)
-    layout: Layout | None = None
+    layout: DumpLayout | None = None
     if data.startswith(FIFO_MAGIC, MAGIC_OFFSET):
         layout = "fifo"
         reading.read_fifo()

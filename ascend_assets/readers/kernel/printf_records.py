@@ -6,9 +6,9 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ascend_assets.model.kernel.printf import (
+    DumpLayout,
     Index,
     Launch,
-    Layout,
     Printed,
     Record,
     RecordKind,
@@ -44,7 +44,7 @@ _Decoded = tuple[RecordKind, Index | None, Index | None, Printed | Tensor | Time
 class CoreDecoder:
     """Remembers what one record means for the next: a shape, a label's count, the last cycle."""
 
-    layout: Layout
+    layout: DumpLayout
     core: int
     core_type: str | None
     _shape: tuple[int, ...] | None = None
@@ -122,7 +122,7 @@ class CoreDecoder:
         return "timestamp", block, None, self._last_stamp
 
 
-def content_length(layout: Layout, type_code: int, body: bytes) -> int:
+def content_length(layout: DumpLayout, type_code: int, body: bytes) -> int:
     """How much of a decoded record is its own for certain. Strings and padding may follow."""
     fifo = layout == "fifo"
     if type_code in _SIMD_MESSAGES or type_code in _SIMT_MESSAGES:
@@ -134,7 +134,7 @@ def content_length(layout: Layout, type_code: int, body: bytes) -> int:
     return {_SHAPE: 40, _META: 8, _TIMESTAMP: 40 if fifo else 24}.get(type_code, len(body))
 
 
-def _tensor_extent(layout: Layout, body: bytes) -> tuple[int, int]:
+def _tensor_extent(layout: DumpLayout, body: bytes) -> tuple[int, int]:
     """Where the data starts, and its bytes. 0 stands for all of the rest."""
     if layout == "fifo":
         return 64, struct.unpack_from("<I", body, 60)[0]

@@ -16,13 +16,13 @@ from ascend_assets.readers.kernel.sim_rows import (
     rows_table,
 )
 from ascend_assets.readers.kernel.small_tables import read_table
-from ascend_assets.readers.tables.header import Layout
+from ascend_assets.readers.tables.header import TableLayout
 from ascend_assets.readers.tables.numbers import bare
 
 # Whole numbers are read as text: a separator in one can then only group its digits.
 # `running_time(us)` is left unread, as some releases drop each PC's last run from it.
 _COUNTS = {"calls": ("call_count",), "cycles": ("cycles",)}
-_INSTRUCTIONS = Layout(
+_INSTRUCTIONS = TableLayout(
     texts={
         "name": ("instr",),
         "pc": ("addr",),
@@ -33,7 +33,7 @@ _INSTRUCTIONS = Layout(
     numbers={},
     required=[("name",), ("pc",), ("pipe",), ("calls",), ("cycles",)],
 )
-_LINES = Layout(
+_LINES = TableLayout(
     texts={"code": ("code", "line"), **_COUNTS},
     numbers={},
     required=[("code",), ("calls",), ("cycles",)],

@@ -7,13 +7,13 @@ import pyarrow as pa
 
 from ascend_assets.model.kernel.evidence import Note
 from ascend_assets.readers.tables.faults import Faults
-from ascend_assets.readers.tables.header import Layout
+from ascend_assets.readers.tables.header import TableLayout
 from ascend_assets.readers.tables.table_file import open_table
 
 _LARGEST_NUMBER = 1e15
 
 
-def read_table(path: Path, name: str, layout: Layout, notes: list[Note]) -> pd.DataFrame:
+def read_table(path: Path, name: str, layout: TableLayout, notes: list[Note]) -> pd.DataFrame:
     """Every field of `layout`, empty where the file lacks it. Bad rows go to `notes`."""
     faults = Faults(name)
     tables = [block.cells for block in open_table(path, name, [layout]).parsed(faults)]

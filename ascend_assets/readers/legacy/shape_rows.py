@@ -12,7 +12,7 @@ from ascend_assets.model.errors import InputError, cannot_read
 from ascend_assets.model.message import Message
 from ascend_assets.readers.tables.blocks import Block
 from ascend_assets.readers.tables.faults import Faults
-from ascend_assets.readers.tables.header import Layout
+from ascend_assets.readers.tables.header import TableLayout
 from ascend_assets.readers.tables.kernel_rows import text_column
 from ascend_assets.readers.tables.layouts import KERNELS
 from ascend_assets.readers.tables.op_types import clean_text, type_from_name
@@ -23,7 +23,7 @@ NAME_PARTS = ("kernel_details", "op_analysis_details")
 _FALLBACK_NAME_PART = "op_summary"
 _TYPE_COLUMNS = ("Type", "Op Type")
 _TENSOR_FIELDS = [name for name in KERNELS.texts if name.startswith(("input_", "output_"))]
-_LAYOUT = Layout(
+_LAYOUT = TableLayout(
     texts={
         **{header: (header,) for header in _TYPE_COLUMNS},
         **{name: KERNELS.texts[name] for name in ("name", *_TENSOR_FIELDS)},

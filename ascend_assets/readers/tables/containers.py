@@ -13,7 +13,7 @@ from ascend_assets.model.errors import InputError, cannot_read
 from ascend_assets.model.limits import check_limit
 from ascend_assets.readers.tables.delimited import as_delimited
 from ascend_assets.readers.tables.encoding import decode, wide_encoding
-from ascend_assets.readers.tables.header import Layout
+from ascend_assets.readers.tables.header import TableLayout
 from ascend_assets.readers.tables.json_file import parse_json
 from ascend_assets.readers.tables.workbook import workbook_chunks
 
@@ -30,7 +30,7 @@ class CutShortError(Exception):
 def text_chunks(
     path: Path,
     name: str,
-    layouts: Sequence[Layout],
+    layouts: Sequence[TableLayout],
     sheet: str | None = None,
     size: int = CHUNK_BYTES,
 ) -> Chunks:

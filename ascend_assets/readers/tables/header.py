@@ -15,7 +15,7 @@ HEADER_LINES = 100
 
 
 @dataclass(frozen=True, eq=False)
-class Layout:
+class TableLayout:
     """A kind of table: the fields that we read, each with its headers, best first."""
 
     texts: Mapping[str, Sequence[str]]
@@ -33,7 +33,7 @@ class Layout:
 
 @dataclass(frozen=True)
 class Header:
-    layout: Layout
+    layout: TableLayout
     line: int
     """Counted from 1."""
     delimiter: str
@@ -48,7 +48,7 @@ def simplified(header: str) -> str:
     return re.sub(r"[\W_]", "", folded)
 
 
-def find_header(lines: Sequence[str], layouts: Sequence[Layout], name: str) -> Header:
+def find_header(lines: Sequence[str], layouts: Sequence[TableLayout], name: str) -> Header:
     """The first line that has the required columns of one of `layouts`."""
     nearest: Header | None = None
     for number, line in enumerate(lines[:HEADER_LINES], start=1):
@@ -69,7 +69,7 @@ def find_header(lines: Sequence[str], layouts: Sequence[Layout], name: str) -> H
 
 
 @lru_cache(maxsize=64)
-def _positions(cells: tuple[str, ...], layout: Layout) -> dict[str, int]:
+def _positions(cells: tuple[str, ...], layout: TableLayout) -> dict[str, int]:
     at = {simplified(cell): position for position, cell in enumerate(cells)}
     return {
         field: present[0]

@@ -2,7 +2,7 @@
 
 from ascend_assets.model.pipes import RATIOS
 from ascend_assets.readers.tables.blocks import START
-from ascend_assets.readers.tables.header import Layout
+from ascend_assets.readers.tables.header import TableLayout
 
 SHARED_PIPES = ("scalar", "mte2")
 """Where one core does the work of both sides, `kernel_rows` gives these to the side that worked."""
@@ -24,7 +24,7 @@ RATIO_HEADERS = {
     **{f"{pipe}_ratio": _unprefixed(pipe) for pipe in SHARED_PIPES},
 }
 
-KERNELS = Layout(
+KERNELS = TableLayout(
     texts={
         "name": ("Name", "Op Name"),
         "op_type": ("OP Type", "Type"),
@@ -53,7 +53,7 @@ KERNELS = Layout(
     required=[("duration_us",), ("op_type", "name")],
 )
 
-STATISTICS = Layout(
+STATISTICS = TableLayout(
     texts={"op_type": ("OP Type",), "core": ("Core Type",)},
     numbers={
         "device": _DEVICE,
@@ -65,7 +65,7 @@ STATISTICS = Layout(
     required=[("op_type",), ("total_us",), ("calls",)],
 )
 
-STEP_TRACE = Layout(
+STEP_TRACE = TableLayout(
     texts={},
     numbers={
         "device": _DEVICE,

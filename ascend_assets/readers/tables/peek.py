@@ -13,7 +13,7 @@ from ascend_assets.readers.tables.containers import is_plain_text
 from ascend_assets.readers.tables.database import columns_of, open_database
 from ascend_assets.readers.tables.delimited import split_line
 from ascend_assets.readers.tables.encoding import decode_narrow
-from ascend_assets.readers.tables.header import Layout
+from ascend_assets.readers.tables.header import TableLayout
 from ascend_assets.readers.tables.kernel_rows import id_column, kernel_rows
 from ascend_assets.readers.tables.layouts import KERNELS, STATISTICS, STEP_TRACE
 from ascend_assets.readers.tables.numbers import readings
@@ -69,7 +69,7 @@ def _summed_up(seen: dict[str, list[int]]) -> Peek:
     )
 
 
-def _peek_table(path: Path, layout: Layout, seen: dict[str, list[int]]) -> None:
+def _peek_table(path: Path, layout: TableLayout, seen: dict[str, list[int]]) -> None:
     with contextlib.suppress(InputError, OSError):
         table = open_table(path, path.name, [layout], chunk_bytes=_PEEK_BYTES)
         if is_plain_text(path):

@@ -8,7 +8,7 @@ from ascend_assets.model.digest import NO_STEP
 from ascend_assets.model.message import Problem
 from ascend_assets.readers.tables.database import columns_of, open_database
 from ascend_assets.readers.tables.faults import Faults
-from ascend_assets.readers.tables.header import Layout
+from ascend_assets.readers.tables.header import TableLayout
 from ascend_assets.readers.tables.layouts import STATISTICS, STEP_TRACE
 from ascend_assets.readers.tables.numbers import amount
 from ascend_assets.readers.tables.op_types import (
@@ -68,7 +68,7 @@ def read_database_steps(path: Path, name: str, device: int) -> tuple[list[Record
     return _steps(records, device, faults), faults.problems()
 
 
-def _records(path: Path, name: str, layout: Layout) -> tuple[list[Record], Faults]:
+def _records(path: Path, name: str, layout: TableLayout) -> tuple[list[Record], Faults]:
     records, faults = [], Faults(name)
     for block in open_table(path, name, [layout]).parsed(faults):
         for row, record in zip(block.rows.tolist(), block.cells.to_pylist(), strict=True):

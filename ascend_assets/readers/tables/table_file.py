@@ -14,7 +14,7 @@ from ascend_assets.readers.tables.blocks import Block, Dialect, dialect_of, pars
 from ascend_assets.readers.tables.containers import CHUNK_BYTES, CutShortError, text_chunks
 from ascend_assets.readers.tables.encoding import decode_narrow
 from ascend_assets.readers.tables.faults import Faults
-from ascend_assets.readers.tables.header import HEADER_LINES, Layout, find_header
+from ascend_assets.readers.tables.header import HEADER_LINES, TableLayout, find_header
 
 _SAMPLE_LINES = 20
 _NEWLINE = ord("\n")
@@ -27,7 +27,7 @@ class TableFile:
     """Call each one, in any thread, to parse its lines."""
 
     @property
-    def layout(self) -> Layout:
+    def layout(self) -> TableLayout:
         return self.dialect.header.layout
 
     def parsed(self, faults: Faults) -> Iterator[Block]:
@@ -41,7 +41,7 @@ class TableFile:
 def open_table(
     path: Path,
     name: str,
-    layouts: Sequence[Layout],
+    layouts: Sequence[TableLayout],
     *,
     sheet: str | None = None,
     chunk_bytes: int = CHUNK_BYTES,

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 from ascend_assets.model.errors import InputError
 from ascend_assets.model.limits import check_limit
 from ascend_assets.readers.tables.delimited import as_delimited
-from ascend_assets.readers.tables.header import HEADER_LINES, Layout, find_header
+from ascend_assets.readers.tables.header import HEADER_LINES, TableLayout, find_header
 
 if TYPE_CHECKING:
     from openpyxl import Workbook
@@ -27,7 +27,7 @@ def sheet_names(path: Path, name: str) -> list[str]:
 
 
 def workbook_chunks(
-    path: Path, name: str, layouts: Sequence[Layout], wanted: str | None
+    path: Path, name: str, layouts: Sequence[TableLayout], wanted: str | None
 ) -> Iterator[bytes]:
     """The sheet `wanted`, else the one that fits, as delimited text."""
     with _open_workbook(path, name) as book:
@@ -67,7 +67,7 @@ def _open_workbook(path: Path, name: str) -> Iterator["Workbook"]:
         raise InputError("read.bad_workbook", file=name, cause=str(error)) from None
 
 
-def _fits(sheet: Any, layout: Layout, name: str) -> bool:
+def _fits(sheet: Any, layout: TableLayout, name: str) -> bool:
     head = b"".join(as_delimited(itertools.islice(_sheet_rows(sheet), HEADER_LINES)))
     try:
         find_header(head.decode().split("\n"), [layout], name)

@@ -8,7 +8,7 @@ import pandas as pd
 from markupsafe import Markup
 
 from ascend_assets.data import Language, text, thresholds
-from ascend_assets.model.tables.history import JOBS, NEW_OPERATORS, REPEAT_STRAGGLERS
+from ascend_assets.model.tables.history import BASES, JOBS, NEW_OPERATORS, REPEAT_STRAGGLERS
 from ascend_assets.report import formats
 from ascend_assets.report.data_table import Cell, DataTable, Field, Fields, Row, data_table, records
 from ascend_assets.report.history import words
@@ -99,7 +99,7 @@ def new_operator_table(operators: pd.DataFrame, links: Links, lang: Language) ->
 
 def _recent(runs: pd.DataFrame, regressions: pd.DataFrame) -> dict[str, _Recent]:
     shown = runs.groupby("job").tail(thresholds("history")["pages"]["fleet_trend_runs"])
-    steps = regressions[regressions["metric"].isin(("step", "call"))]
+    steps = regressions[regressions["metric"].isin(BASES)]
     recent = {job: _Recent([], []) for job in shown["job"]}
     for run in records(shown):
         recent[run["job"]].runs.append(run)

@@ -8,8 +8,16 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.data import Language, text, thresholds
-from ascend_assets.model.tables.history import FLAGGED, PARTS, REGRESSIONS, RUNS, SERIES, SLOWDOWNS
-from ascend_assets.model.tables.kernel import KERNEL_EVIDENCE
+from ascend_assets.model.tables.history import (
+    BASES,
+    FLAGGED,
+    PARTS,
+    REGRESSIONS,
+    RUNS,
+    SERIES,
+    SLOWDOWNS,
+)
+from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE
 from ascend_assets.report import formats
 from ascend_assets.report.data_table import Cell, DataTable, Field, Fields, Row, data_table, records
 from ascend_assets.report.history import words
@@ -22,7 +30,6 @@ from ascend_assets.report.labels import label, label_cell
 from ascend_assets.report.page import render
 
 _LARGE, _SMALL = (1224, 250), (400, 170)
-_WHOLE = ("step", "call")
 _CHANGES_LENGTH = 200
 
 
@@ -39,7 +46,7 @@ def job_html(
     """
     job, runs = records(tables["jobs"])[0], records(tables["runs"])
     regressions, slowdowns = tables["regressions"], tables["slowdowns"]
-    steps = {row["run"]: row for row in records(regressions[regressions["metric"].isin(_WHOLE)])}
+    steps = {row["run"]: row for row in records(regressions[regressions["metric"].isin(BASES)])}
     usable = [run for run in runs if run["basis"]]
     latest = regressions[regressions["run"] == (usable[-1]["run"] if usable else "")]
     flagged = regressions[regressions["status"].isin(FLAGGED)].sort_values("status")
@@ -96,7 +103,7 @@ def _trends(
         return [trend(words.figure_name(r[0], lang), shown, r, links, lang, size) for r in found]
 
     return {
-        "whole_trends": drawn([(metric, None, None) for metric in _WHOLE], _LARGE),
+        "whole_trends": drawn([(metric, None, None) for metric in BASES], _LARGE),
         "part_trends": drawn([(metric, None, None) for metric in PARTS], _SMALL),
         "kernel_trends": drawn(kernels, _SMALL),
     }

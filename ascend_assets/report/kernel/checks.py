@@ -8,7 +8,7 @@ import pandas as pd
 
 from ascend_assets.data import Language, text
 from ascend_assets.model.message import SEVERITIES
-from ascend_assets.model.tables.kernel_checks import CHECK_DIAGNOSTICS, CHECK_VERDICTS
+from ascend_assets.model.tables.kernel.checks import CHECK_DIAGNOSTICS, CHECK_VERDICTS
 from ascend_assets.report import labels
 from ascend_assets.report.data_table import Cell, DataTable, Field, Fields, Row, data_table, records
 from ascend_assets.report.formats import number, shortened

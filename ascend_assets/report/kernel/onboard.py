@@ -5,7 +5,7 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.data import Language, text
-from ascend_assets.model.tables.kernel_profiles import (
+from ascend_assets.model.tables.kernel.profiles import (
     ONBOARD_BLOCKS,
     ONBOARD_PIPE_NAMES,
     ONBOARD_PIPES,

@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 from ascend_assets.data import Language, text
 from ascend_assets.model.kernel.evidence import EVIDENCE_KINDS
-from ascend_assets.model.tables.kernel import KERNEL_COVERAGE, KERNEL_EVIDENCE, KERNEL_FINDINGS
-from ascend_assets.model.tables.kernel_checks import CHECK_VERDICTS
-from ascend_assets.model.tables.kernel_printf import PRINTF_RECORDS
-from ascend_assets.model.tables.kernel_profiles import ONBOARD_BLOCKS, SIM_SUB_CORES
+from ascend_assets.model.tables.kernel.checks import CHECK_VERDICTS
+from ascend_assets.model.tables.kernel.common import (
+    KERNEL_COVERAGE,
+    KERNEL_EVIDENCE,
+    KERNEL_FINDINGS,
+)
+from ascend_assets.model.tables.kernel.printf import PRINTF_RECORDS
+from ascend_assets.model.tables.kernel.profiles import ONBOARD_BLOCKS, SIM_SUB_CORES
 from ascend_assets.report.data_table import Cell, records
 from ascend_assets.report.formats import duration
 from ascend_assets.report.kernel.checks import by_gravity

@@ -8,8 +8,8 @@ import pandas as pd
 from ascend_assets.data import Language
 from ascend_assets.model.kernel.evidence import EVIDENCE_KINDS
 from ascend_assets.model.options import Options
-from ascend_assets.model.tables.kernel import KERNEL_EVIDENCE, KERNEL_FINDINGS, KERNEL_HEALTH
-from ascend_assets.model.tables.kernel_printf import PRINTF_RECORDS
+from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE, KERNEL_FINDINGS, KERNEL_HEALTH
+from ascend_assets.model.tables.kernel.printf import PRINTF_RECORDS
 from ascend_assets.report import labels
 from ascend_assets.report.data_table import Cell, DataTable, Fields, Row, data_table, records
 from ascend_assets.report.formats import moment, number, shortened

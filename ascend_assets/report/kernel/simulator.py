@@ -3,7 +3,7 @@
 from typing import Any
 
 from ascend_assets.data import Language, text
-from ascend_assets.model.tables import kernel_profiles as profiles
+from ascend_assets.model.tables.kernel import profiles
 from ascend_assets.report.data_table import DataTable, Fields, data_table
 from ascend_assets.report.formats import figure, number, percent, size
 from ascend_assets.report.kernel.parts import KernelTables, flag, label, labelled, source_field

@@ -6,9 +6,9 @@ from pathlib import Path
 import pandas as pd
 
 from ascend_assets.data import Language, text
-from ascend_assets.model.tables.kernel import KERNEL_EVIDENCE, KERNEL_FINDINGS
-from ascend_assets.model.tables.kernel_checks import CHECK_VERDICTS
-from ascend_assets.model.tables.kernel_profiles import SIM_SCALAR
+from ascend_assets.model.tables.kernel.checks import CHECK_VERDICTS
+from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE, KERNEL_FINDINGS
+from ascend_assets.model.tables.kernel.profiles import SIM_SCALAR
 from ascend_assets.report.data_table import Fields, Row, records
 from ascend_assets.report.formats import number, visible
 from ascend_assets.report.kernel.checks import account, by_gravity

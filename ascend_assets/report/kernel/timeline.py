@@ -5,7 +5,8 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 from ascend_assets.data import Language, text
-from ascend_assets.model.tables.kernel_profiles import SIM_PIPES, SIM_TIMELINE
+from ascend_assets.model.kernel.simulation import SHADES
+from ascend_assets.model.tables.kernel.profiles import SIM_PIPES, SIM_TIMELINE
 from ascend_assets.report import formats
 from ascend_assets.report.charts import Scale, round_ticks
 from ascend_assets.report.data_table import Row, records
@@ -19,7 +20,6 @@ COLOURS = {
     "enqueue": "c4",
 }
 _WIDTH, _LEFT, _RIGHT = 1224, 110, 60
-_SHADES = 4
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def timeline(tables: KernelTables, lang: Language) -> Timeline | None:
 def _marks(rows: list[Row], x: Scale) -> list[tuple[str, float, str]]:
     strokes: dict[tuple[str, float], list[str]] = defaultdict(list)
     for row in rows:
-        opacity = math.ceil(row["share"] * _SHADES) / _SHADES
+        opacity = math.ceil(row["share"] * SHADES) / SHADES
         stroke = f"M{x(row['start_cycle']):g} 0H{x(row['end_cycle']):g}"
         strokes[COLOURS[row["state"]], opacity].append(stroke)
     return [(colour, opacity, "".join(path)) for (colour, opacity), path in strokes.items()]

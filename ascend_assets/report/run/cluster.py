@@ -3,7 +3,7 @@
 import pandas as pd
 
 from ascend_assets.data import Language, text
-from ascend_assets.model.tables.findings import COMMUNICATION, COMMUNICATION_GROUPS, STRAGGLERS
+from ascend_assets.model.tables.ranks import COMMUNICATION, COMMUNICATION_GROUPS, STRAGGLERS
 from ascend_assets.report import formats
 from ascend_assets.report.data_table import Cell, DataTable, Field, Fields, Row, data_table
 from ascend_assets.report.run.tables import RunTables

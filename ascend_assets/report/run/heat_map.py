@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 from ascend_assets.data import Language, text
-from ascend_assets.model.tables.findings import STRAGGLERS
+from ascend_assets.model.tables.ranks import STRAGGLERS
 from ascend_assets.model.tables.steps import STEP_PARTS, TRIAGE
 from ascend_assets.report import formats
 from ascend_assets.report.data_table import Fields, Row, records

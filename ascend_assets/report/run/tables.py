@@ -8,13 +8,9 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.model.table import Table
-from ascend_assets.model.tables.findings import (
-    COMMUNICATION,
-    COMMUNICATION_GROUPS,
-    FINDINGS,
-    STRAGGLERS,
-)
+from ascend_assets.model.tables.findings import FINDINGS
 from ascend_assets.model.tables.operators import OP_ANALYSIS_DETAILS, OP_TOTAL_DURATION, OPERATORS
+from ascend_assets.model.tables.ranks import COMMUNICATION, COMMUNICATION_GROUPS, STRAGGLERS
 from ascend_assets.model.tables.shapes import SHAPES
 from ascend_assets.model.tables.steps import STEPS, TRIAGE
 from ascend_assets.model.tables.trust import CAPTURES, HEALTH, OVERVIEW

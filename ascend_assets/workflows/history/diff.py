@@ -15,8 +15,8 @@ from ascend_assets.files import write_files
 from ascend_assets.model.comparison import Comparison, Side
 from ascend_assets.model.errors import InputError
 from ascend_assets.model.options import Options
-from ascend_assets.model.tables.findings import STRAGGLERS
 from ascend_assets.model.tables.history import DIFF, STEP_COSTS
+from ascend_assets.model.tables.ranks import STRAGGLERS
 from ascend_assets.model.tables.trust import HEALTH, OVERVIEW, error_messages
 from ascend_assets.readers.captures.discovery import find_runs
 from ascend_assets.report.csv_file import csv_bytes

@@ -16,8 +16,9 @@ from ascend_assets.model.errors import InputError
 from ascend_assets.model.message import Message
 from ascend_assets.model.names import short_hash, storable
 from ascend_assets.model.table import Table
-from ascend_assets.model.tables.findings import FINDINGS, STRAGGLERS
+from ascend_assets.model.tables.findings import FINDINGS
 from ascend_assets.model.tables.history import FLAGGED, RUN_METRICS, STEP_COSTS
+from ascend_assets.model.tables.ranks import STRAGGLERS
 from ascend_assets.model.tables.trust import HEALTH, OVERVIEW
 from ascend_assets.report.history.links import FLEET_FILE
 from ascend_assets.store.across import Source, read_across

@@ -17,7 +17,7 @@ from ascend_assets.data import thresholds
 from ascend_assets.model.errors import AscendAssetsError
 from ascend_assets.model.kernel.evidence import EVIDENCE_KINDS
 from ascend_assets.model.kernel.names import name_key
-from ascend_assets.model.tables.kernel import KERNEL_EVIDENCE
+from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE
 from ascend_assets.model.tables.operators import OPERATORS
 from ascend_assets.report.anchors import operator_anchor
 from ascend_assets.report.data_table import Row

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from ascend_assets.data import thresholds
 from ascend_assets.model.capture import Capture, Run
 from ascend_assets.model.names import short_hash, slug
-from ascend_assets.readers.captures.cluster import identity_of
 from ascend_assets.readers.captures.grouping import group_runs
+from ascend_assets.readers.captures.identity import identity_of
 from ascend_assets.readers.captures.layout import Layout
 from ascend_assets.store.codec import to_json
 from ascend_assets.store.registry import CaptureEntry, Registry, RunEntry

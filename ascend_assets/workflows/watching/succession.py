@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from ascend_assets.model.capture import Capture
-from ascend_assets.readers.captures.cluster import Span, overlap, simultaneous, time_span
+from ascend_assets.readers.captures.identity import Span, overlap, simultaneous, time_span
 from ascend_assets.store.registry import CaptureEntry, Registry
 
 

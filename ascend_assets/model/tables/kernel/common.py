@@ -4,7 +4,7 @@ from ascend_assets.model.kernel.evidence import EVIDENCE_KINDS
 from ascend_assets.model.kernel.simulation import STALL_CAUSES
 from ascend_assets.model.message import SEVERITIES
 from ascend_assets.model.table import Column, Table
-from ascend_assets.model.tables.kernel_columns import EVIDENCE, SOURCE
+from ascend_assets.model.tables.kernel.columns import EVIDENCE, SOURCE
 
 KERNEL_EVIDENCE = Table(
     "kernel_evidence",

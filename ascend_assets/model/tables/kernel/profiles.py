@@ -2,7 +2,7 @@
 
 from ascend_assets.model.kernel.simulation import ORIGINS, STALL_CAUSES
 from ascend_assets.model.table import Column, Table
-from ascend_assets.model.tables.kernel_columns import EVIDENCE, SOURCE
+from ascend_assets.model.tables.kernel.columns import EVIDENCE, SOURCE
 
 _SUB_CORE = Column("sub_core", "text", required=True)
 

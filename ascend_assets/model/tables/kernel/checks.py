@@ -3,7 +3,7 @@
 from ascend_assets.model.kernel.checks import CONCLUSIONS, CREDIBILITIES, PROGRAMS
 from ascend_assets.model.message import SEVERITIES
 from ascend_assets.model.table import Column, Table
-from ascend_assets.model.tables.kernel_columns import EVIDENCE, SOURCE
+from ascend_assets.model.tables.kernel.columns import EVIDENCE, SOURCE
 
 CHECK_DIAGNOSTICS = Table(
     "check_diagnostics",

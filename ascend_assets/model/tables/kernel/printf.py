@@ -2,7 +2,7 @@
 
 from ascend_assets.model.kernel.printf import RECORD_KINDS
 from ascend_assets.model.table import Column, Table
-from ascend_assets.model.tables.kernel_columns import EVIDENCE
+from ascend_assets.model.tables.kernel.columns import EVIDENCE
 
 PRINTF_RECORDS = Table(
     "printf_records",

@@ -139,6 +139,15 @@ def test_a_name_tells_job_folder_and_time_and_avoids_those_taken():
 
 
 @pytest.mark.parametrize(
+    ("folder", "kept"),
+    [("2026-05-28", ""), ("20260528", ""), ("2026-05-29", "2026-05-29-"), ("2026", "2026-")],
+)
+def test_a_name_does_not_say_its_date_twice(folder, kept):
+    (run,) = group_runs([capture(f"llm/{folder}/r0", 0)], root_name="root")
+    assert run.name == f"llm-{kept}20260528-202640"
+
+
+@pytest.mark.parametrize(
     ("layout", "name", "job"),
     [
         (None, "a/b/r0", "a"),

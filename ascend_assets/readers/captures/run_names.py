@@ -17,14 +17,16 @@ class RunNamer:
         self._taken = {name.lower() for name in taken}
 
     def name(self, job: str, label: str | None, cluster: Cluster) -> str:
-        """`<job>-<folder or label>-<start in UTC>`, without the parts that the run lacks."""
+        """`<job>-<folder or label>-<start in UTC>`, without parts that are absent or repeat."""
         first = min(capture.name for capture in cluster.captures)
         folder = label or "-".join(part for part in cluster.folders if part != job)
         if not (folder or cluster.time) and len(cluster.captures) == 1:
             folder = _CAPTURE_SUFFIX.sub("", first.rpartition("/")[2])
-        parts = [slug(job), *([slug(folder, 30)] if folder and folder != job else [])]
+        stamp = ""
         if cluster.time:
-            parts.append(f"{datetime.fromtimestamp(cluster.time[0] // 10**9, UTC):%Y%m%d-%H%M%S}")
+            stamp = f"{datetime.fromtimestamp(cluster.time[0] // 10**9, UTC):%Y%m%d-%H%M%S}"
+        says_more = folder not in ("", job) and not _is_day_of(stamp, folder)
+        parts = filter(None, [slug(job), slug(folder, 30) if says_more else "", stamp])
         plain = name = "-".join(parts)
         attempt = 0
         while name.lower() in self._taken:
@@ -32,3 +34,7 @@ class RunNamer:
             attempt += 1
         self._taken.add(name.lower())
         return name
+
+
+def _is_day_of(stamp: str, folder: str) -> bool:
+    return bool(stamp) and re.sub(r"[-_.]", "", folder) == stamp.partition("-")[0]

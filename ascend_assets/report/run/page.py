@@ -6,18 +6,15 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.data import Language
-from ascend_assets.model.tables.findings import FINDINGS
 from ascend_assets.model.tables.operators import OP_TOTAL_DURATION
 from ascend_assets.model.tables.shapes import SHAPES
 from ascend_assets.model.tables.steps import SHARES
-from ascend_assets.report.data_table import records
 from ascend_assets.report.page import render
 from ascend_assets.report.run import cluster, headline, operators, shapes, sources, steps
+from ascend_assets.report.run.findings import findings_view
 from ascend_assets.report.run.heat_map import heat_maps
 from ascend_assets.report.run.roofline import roofline
 from ascend_assets.report.run.tables import RunTables
-
-_FINDINGS_SHOWN = 50
 
 
 def run_report_html(
@@ -38,7 +35,7 @@ def run_report_html(
         links=links,
         overview=run.overview,
         **_trust_and_verdict(run, lang),
-        **_findings(run),
+        **findings_view(run, lang),
         **_ranks(run, lang),
         **_operators(run, links, lang),
     )
@@ -57,18 +54,6 @@ def _trust_and_verdict(run: RunTables, lang: Language) -> dict[str, Any]:
         "health": sources.health_table(notices, lang),
         "captures": sources.captures_table(run, lang),
         "setup": sources.setup(run, lang),
-    }
-
-
-def _findings(run: RunTables) -> dict[str, Any]:
-    major, minor = run.findings(minor=False), run.findings(minor=True)
-    return {
-        "findings_sought": FINDINGS.name in run.frames,
-        "top_findings": run.top_findings,
-        "findings": records(major.head(_FINDINGS_SHOWN)),
-        "findings_total": len(major),
-        "minor_findings": records(minor.head(_FINDINGS_SHOWN)),
-        "minor_total": len(minor),
     }
 
 

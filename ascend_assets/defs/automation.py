@@ -26,7 +26,7 @@ from ascend_assets.workflows.watching.tasks import Task, run_task
 
 _PARTITION_TAG = "dagster/partition"
 _INPUT_TAG = "ascend_assets/input"
-_PRIORITY_TAG = "dagster/priority"
+PRIORITY_TAG = "dagster/priority"
 _SENSOR_TAG = "dagster/sensor_name"
 _Status = dg.DagsterRunStatus
 IN_HAND = (_Status.QUEUED, *EXECUTING)
@@ -99,7 +99,7 @@ def nightly_schedule(settings: Settings, job: AssetJob) -> dg.ScheduleDefinition
         tasks = [t for t in _wanted(home, roots, context.instance) if t.job == job.name]
         # Below the sensor's, so that a new capture does not queue behind years of old ones.
         requests = [
-            dg.RunRequest(task.key, partition_key=task.key, tags={_PRIORITY_TAG: "-1"})
+            dg.RunRequest(task.key, partition_key=task.key, tags={PRIORITY_TAG: "-1"})
             for task in tasks[: thresholds("operation")["most_nightly_requests"]]
         ]
         return requests or dg.SkipReason(text("operation.idle", settings.lang))

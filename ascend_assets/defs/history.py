@@ -13,7 +13,7 @@ from ascend_assets.catalog.history import FLEET_OUTPUT, HISTORY_OUTPUTS
 from ascend_assets.catalog.output import Output
 from ascend_assets.catalog.run import RUN_CATALOG, RUN_DOCUMENTS
 from ascend_assets.data import Language, text, thresholds
-from ascend_assets.defs.automation import IN_HAND, nightly_timing
+from ascend_assets.defs.automation import IN_HAND, PRIORITY_TAG, nightly_timing
 from ascend_assets.defs.factory import STORED_CHECK, check_result, failing_in_words, stored_events
 from ascend_assets.defs.metadata import table_metadata
 from ascend_assets.defs.resources import StoreResource
@@ -89,7 +89,9 @@ def _in_hand(instance: dg.DagsterInstance, job: str) -> int:
 def _tags(home: Home, instance: dg.DagsterInstance) -> dict[str, str]:
     """In the middle of a backlog, an old run passes for its job's last. Nobody is told of that."""
     many = _in_hand(instance, RUN_JOB) >= thresholds("history")["refresh"]["backlog_runs"]
-    return {_BACKLOG_TAG: "true"} if many or is_backfilling(home) else {}
+    backlog = {_BACKLOG_TAG: "true"} if many or is_backfilling(home) else {}
+    # Ahead of the queue, or a refresh that has waited long enough would wait for all of it.
+    return {PRIORITY_TAG: "1", **backlog}
 
 
 def _asset(output: Output, lang: Language) -> dg.AssetsDefinition:

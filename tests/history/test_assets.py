@@ -12,6 +12,7 @@ from ascend_assets.synthetic.run import RunSpec, Slowdown, write_run
 from ascend_assets.synthetic.transformer import UP_PROJECTION
 from ascend_assets.workflows.history.query import query
 from ascend_assets.workflows.history.refresh import accept_baseline
+from ascend_assets.workflows.home import open_home
 from ascend_assets.workflows.watching.backlog import turn_to_backfill
 from ascend_assets.workflows.watching.tasks import history_tasks
 from benchmarks.history_simulation import draw, tables_of
@@ -64,6 +65,12 @@ def test_a_regression_fails_a_check_until_it_is_accepted(tmp_path, tables, insta
     assert len(tick(home, instance).run_requests) == 1
     assert failed_checks(home, instance) == {}
     assert webhook.titles() == ["Regression in job"]
+
+
+def test_a_new_home_gets_no_empty_fleet_page_before_its_first_runs(tmp_path, tables, instance):
+    assert not tick(open_home(tmp_path), instance).run_requests
+    (request,) = tick(stored(tmp_path, tables), instance).run_requests
+    assert int(request.tags["dagster/priority"]) > 0
 
 
 def test_during_a_backlog_history_waits_and_then_refreshes_quietly(

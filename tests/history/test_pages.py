@@ -43,7 +43,7 @@ def files_of(home):
 
 def test_an_empty_store_has_a_page_and_typed_empty_tables(tmp_path):
     history = refresh_history(open_home(tmp_path))
-    assert "No run is stored yet" in history.fleet_page.read_text()
+    assert "No run was stored" in history.fleet_page.read_text()
     assert history["regressions"].empty and "status" in history["regressions"]
 
 

@@ -97,6 +97,8 @@ def test_a_backfill_stores_what_the_command_gives_and_outlives_the_files(cli, tm
         [simulator],
         [],
     )
+    fleet = (home / "store/results/index.html").read_text(encoding="utf-8")
+    assert all(f'href="kernels/{key}/kernel_report.html"' in fleet for key in pieces["run"])
     with open_instance(open_home(home)) as instance:
         assert instance.get_materialized_partitions(dg.AssetKey("sim_stalls")) == set(pieces["run"])
 

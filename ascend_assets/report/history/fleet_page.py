@@ -1,7 +1,7 @@
 """The morning page: what needs attention, and every job by the NPU time that it loses."""
 
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,12 +9,14 @@ from markupsafe import Markup
 
 from ascend_assets.data import Language, text, thresholds
 from ascend_assets.model.tables.history import BASES, JOBS, NEW_OPERATORS, REPEAT_STRAGGLERS
+from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE
 from ascend_assets.report import formats
 from ascend_assets.report.data_table import Cell, DataTable, Field, Fields, Row, data_table, records
 from ascend_assets.report.history import words
 from ascend_assets.report.history.alerts import alerts
 from ascend_assets.report.history.links import Links
 from ascend_assets.report.history.trend import sparkline
+from ascend_assets.report.kernel.parts import labelled
 from ascend_assets.report.labels import label
 from ascend_assets.report.page import render
 
@@ -30,9 +32,16 @@ class _Recent:
 
 
 def fleet_html(
-    tables: Mapping[str, pd.DataFrame], links: Links, lang: Language, problems: list[str]
+    tables: Mapping[str, pd.DataFrame],
+    links: Links,
+    lang: Language,
+    problems: list[str],
+    evidence: Sequence[Row] = (),
 ) -> str:
-    """`tables` are those of history. `problems` name the stored runs that had to be left out."""
+    """`tables` are those of history. `problems` name the stored runs that had to be left out.
+
+    `evidence` lists the kernel evidence of jobs that have no run, and so no page.
+    """
     jobs, runs, found = tables["jobs"], tables["runs"], alerts(tables, links, lang)
     newest = runs["started_at"].max()
     lately = newest - pd.Timedelta(days=thresholds("history")["pages"]["new_operator_days"])
@@ -53,6 +62,7 @@ def fleet_html(
         links=links,
         problems=problems,
         jobs=_job_table(jobs, _recent(runs, tables["regressions"]), links, lang),
+        other_kernels=evidence_table(evidence, links, lang),
         cards=card_table(tables["repeat_stragglers"], links, lang),
         operators=new_operator_table(operators[operators["started_at"] >= lately], links, lang),
     )
@@ -95,6 +105,16 @@ def new_operator_table(operators: pd.DataFrame, links: Links, lang: Language) ->
         field("share", formats.percent),
     ]
     return data_table(operators, fields, file="history/new_operators.csv")
+
+
+def evidence_table(evidence: Sequence[Row], links: Links, lang: Language) -> DataTable:
+    field = Fields(KERNEL_EVIDENCE, lang)
+    fields = [
+        field("kernel"),
+        labelled(field, "kind"),
+        field("evidence", cell=lambda row: Cell(row["evidence"], href=links.kernel(row["key"]))),
+    ]
+    return data_table(pd.DataFrame(evidence), fields)
 
 
 def _recent(runs: pd.DataFrame, regressions: pd.DataFrame) -> dict[str, _Recent]:

@@ -17,15 +17,13 @@ from ascend_assets.model.tables.history import (
     SERIES,
     SLOWDOWNS,
 )
-from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE
 from ascend_assets.report import formats
 from ascend_assets.report.data_table import Cell, DataTable, Field, Fields, Row, data_table, records
 from ascend_assets.report.history import words
 from ascend_assets.report.history.alerts import alerts
-from ascend_assets.report.history.fleet_page import new_operator_table
+from ascend_assets.report.history.fleet_page import evidence_table, new_operator_table
 from ascend_assets.report.history.links import Links
 from ascend_assets.report.history.trend import Trend, trend
-from ascend_assets.report.kernel.parts import labelled
 from ascend_assets.report.labels import label, label_cell
 from ascend_assets.report.page import render
 
@@ -62,7 +60,7 @@ def job_html(
         alerts=alerts(tables, links, lang),
         accept=f"ascend-assets accept {shlex.quote(job['job'])}",
         links=links,
-        kernels=_evidence_table(evidence, links, lang),
+        kernels=evidence_table(evidence, links, lang),
         change_in_run=words.change_in_run,
         **_trends(runs, regressions, latest, slowdowns, links, lang),
         slowdowns=_slowdown_table(slowdowns[slowdowns["leads"]], links, lang),
@@ -209,13 +207,3 @@ def _run_table(
         Field.worded("history.field.diff", lang, diff),
     ]
     return data_table(runs[::-1], fields, limit=len(runs))
-
-
-def _evidence_table(evidence: Sequence[Row], links: Links, lang: Language) -> DataTable:
-    field = Fields(KERNEL_EVIDENCE, lang)
-    fields = [
-        field("kernel"),
-        labelled(field, "kind"),
-        field("evidence", cell=lambda row: Cell(row["evidence"], href=links.kernel(row["key"]))),
-    ]
-    return data_table(pd.DataFrame(evidence), fields)

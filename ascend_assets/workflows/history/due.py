@@ -30,6 +30,8 @@ def history_state(home: Home, stored: Sequence[StoredResult] | None = None) -> s
 
 def is_due(home: Home, retry_seconds: float = 0, oldest_seconds: float = float("inf")) -> bool:
     """A round that left a message unsent is repeated after `retry_seconds`."""
+    if not home.store.results.is_dir():
+        return False  # An empty fleet page would hide the list of the first runs as they are made.
     last = read_last_round(home.store)
     age = time.time() - last.at
     return (

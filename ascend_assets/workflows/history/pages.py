@@ -26,8 +26,9 @@ from ascend_assets.report.history.links import FLEET_FILE, Links, diff_file, job
 from ascend_assets.store.across import Source, read_across
 from ascend_assets.store.folders import Store, StoredResult
 from ascend_assets.store.history import history_folder
+from ascend_assets.store.kernels import kernel_entries
 from ascend_assets.store.tables import read_table
-from ascend_assets.workflows.making.links import job_evidence
+from ascend_assets.workflows.making.links import evidence_rows
 
 PAGES_VERSION = 3
 """Raise it when a job page or a diff page changes: they are then all made again."""
@@ -64,11 +65,13 @@ def update_pages(
     links = Links(diffed)
     below = replace(links, up="../")
     worded = [problem.render(lang) for problem in problems]
+    without_runs = {piece.job for piece in kernel_entries(store)} - set(tables["jobs"]["job"])
+    evidence = evidence_rows(store, sorted(without_runs))
     # In this order, a page never links to one that is not there yet.
     pages = [
         *_diff_pages(stored, tables["runs"], stragglers, diffed, below, lang),
         *_job_pages(store, tables, bases, below, lang),
-        _Page(FLEET_FILE, None, partial(fleet_html, tables, links, lang, worded)),
+        _Page(FLEET_FILE, None, partial(fleet_html, tables, links, lang, worded, evidence)),
     ]
     code = PAGES_VERSION, version("ascend-assets"), lang, thresholds("history")
     updates = [
@@ -178,5 +181,5 @@ def _job_pages(
         ]
         inputs = [hashes[name][at].tobytes() for name, at in rows.items()]
         diffed = [key in links.diffed_runs for key in keys[rows["runs"]]]
-        kernels = job_evidence(store, job)
+        kernels = evidence_rows(store, [job])
         yield _Page(job_file(job), (inputs, diffed, kernels), partial(make, rows, kernels))

@@ -106,10 +106,11 @@ def run_links(job: str) -> dict[str, str]:
     return {"fleet": FROM_RESULT + FLEET_FILE, "job": FROM_RESULT + job_file(job)}
 
 
-def job_evidence(store: Store, job: str) -> list[Row]:
-    """For the job's page: each piece's `key`, and what it has in `kernel_evidence`."""
+def evidence_rows(store: Store, jobs: Iterable[str]) -> list[Row]:
+    """For history's pages: each piece's `key`, and what it has in `kernel_evidence`."""
     return [
         {"key": entry.key, "evidence": entry.name, "kind": entry.kind, "kernel": kernel}
+        for job in jobs
         for entry, kernel in JobPages(store, job).kernels.items()
     ]
 

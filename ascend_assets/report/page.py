@@ -17,7 +17,7 @@ _FILTERS = (
     formats.percent,
     formats.shortened,
 )
-_FLAG = re.compile(r"\(?(?<![a-z-])--[a-z][a-z-]{1,40}")
+_FLAG = re.compile(r"[(（]?(?<![a-z-])--[a-z][a-z-]{1,40}")
 
 
 def render(template: str, lang: Language, /, **view: Any) -> str:

@@ -145,6 +145,8 @@ def test_a_name_tells_job_folder_and_time_and_avoids_those_taken():
 def test_a_name_does_not_say_its_date_twice(folder, kept):
     (run,) = group_runs([capture(f"llm/{folder}/r0", 0)], root_name="root")
     assert run.name == f"llm-{kept}20260528-202640"
+    (run,) = group_runs([capture(f"{folder}/r0", 0)], root_name="root")
+    assert run.name == f"{kept}20260528-202640"
 
 
 @pytest.mark.parametrize(

@@ -155,6 +155,18 @@ def test_a_layout_names_job_and_run(tmp_path, root):
     assert (key, ranks) == ("llm-try-1-20251103-020000", [0, 1])
 
 
+def test_a_jobs_own_folder_is_warned_of_and_the_advice_gives_it_a_history(home, root):
+    for night in (3, 4):
+        write_night(root / "llm" / f"2025-11-0{night}", night - 3)
+    assert {each.job for each in register(home, root / "llm")} == {"2025-11-03", "2025-11-04"}
+    assert "named like 2025-11-04 gets no history" in status(home).roots[0].notes[0]
+
+    (home.path / "roots.txt").write_text(f"{root}\n")
+    keys = [each.key for each in register(home) if each.job == "llm"]
+    assert keys == ["llm-20251104-020000", "llm-20251103-020000"]
+    assert [each.notes for each in status(home).roots if each.state == "watched"] == [[]]
+
+
 def test_a_named_root_can_move(tmp_path, root):
     write_night(root / "llm")
     register(configured(tmp_path / "home", 'roots = [{ path = "../root", name = "nfs" }]'))

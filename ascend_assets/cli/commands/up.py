@@ -104,6 +104,7 @@ def _serve(
 def _warn_of_setup(home: "Home", address: str, demo: bool) -> None:
     from ascend_assets.workflows.making.dask_cluster import require_dask
     from ascend_assets.workflows.serving.listening import is_loopback
+    from ascend_assets.workflows.watching.dated_root import dated_folders
 
     lang = home.settings.lang
     if home.settings.dask_scheduler:
@@ -115,6 +116,8 @@ def _warn_of_setup(home: "Home", address: str, demo: bool) -> None:
     for root in home.roots():
         if not root.path.exists():
             warn(text("operation.root_unreachable", lang, path=root.path))
+        for found in dated_folders(root):
+            warn(found.message.render(lang))
 
 
 def _announce(home: "Home", serving: "Serving", demo: bool) -> None:

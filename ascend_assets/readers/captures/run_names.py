@@ -25,9 +25,9 @@ class RunNamer:
         stamp = ""
         if cluster.time:
             stamp = f"{datetime.fromtimestamp(cluster.time[0] // 10**9, UTC):%Y%m%d-%H%M%S}"
-        says_more = folder not in ("", job) and not _is_day_of(stamp, folder)
-        parts = filter(None, [slug(job), slug(folder, 30) if says_more else "", stamp])
-        plain = name = "-".join(parts)
+        named = [(job, 40), *([(folder, 30)] if folder and folder != job else [])]
+        parts = [slug(text, longest) for text, longest in named if not _is_day_of(stamp, text)]
+        plain = name = "-".join(filter(None, [*parts, stamp]))
         attempt = 0
         while name.lower() in self._taken:
             name = f"{plain}-{short_hash(f'{first} {attempt}', 3)}"

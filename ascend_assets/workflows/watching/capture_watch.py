@@ -27,6 +27,7 @@ from ascend_assets.store.registry import (
 )
 from ascend_assets.workflows.home import Home
 from ascend_assets.workflows.progress import OnProgress
+from ascend_assets.workflows.watching.dated_root import dated_folders
 from ascend_assets.workflows.watching.enrolling import UNDER_WAY, UNREADABLE
 from ascend_assets.workflows.watching.succession import record
 
@@ -47,7 +48,7 @@ class CaptureWatch:
         now = time.time()
         known = {entry.name: entry for entry in self.registry.sightings(self.name)}
         reachable = bool(found.sightings) or (not known and can_open(self.root.path))
-        problems = tuple(found.problems[:_PROBLEMS_KEPT])
+        problems = (*dated_folders(self.root), *found.problems[:_PROBLEMS_KEPT])
         self.registry.put_root(RootEntry(self.name, self.root.path, reachable, problems))
         pending, changed = [], []
         for sighting in self._own(found.sightings):

@@ -8,6 +8,7 @@ from contextlib import closing, contextmanager
 import pytest
 
 from ascend_assets import analyze
+from ascend_assets.readers.captures.describe import describe
 from ascend_assets.readers.captures.scan import scan
 from ascend_assets.synthetic.run import RunSpec, write_run
 from tests.reading.tables import KERNELS, TOTALS, checks, digest, message, totals, write
@@ -115,6 +116,41 @@ def test_a_log_that_cannot_be_copied_is_not_passed_over(exported, tmp_path, monk
 
     assert totals(read) == {}
     assert "TMPDIR" in message(read, "unreadable")
+
+
+@pytest.mark.parametrize(("restarts", "factor"), [(1, 4), (3, None)])
+def test_a_log_that_begins_anew_during_the_copy_is_copied_again(
+    exported, monkeypatch, restarts, factor
+):
+    database, planted = exported
+    copy_file, left = shutil.copyfile, iter(range(restarts))
+
+    def copy_then_checkpoint(source, target):
+        copy_file(source, target)
+        if source == database and next(left, None) is not None:
+            writer.execute("PRAGMA wal_checkpoint(RESTART)")
+            writer.execute("UPDATE RANK_DEVICE_MAP SET rankId = rankId + 1")
+
+    with in_the_log(database, DOUBLE) as writer:
+        writer.execute(DOUBLE)
+        monkeypatch.setattr(shutil, "copyfile", copy_then_checkpoint)
+        read = digest(database=database)
+
+    if factor:
+        total_us = sum(time for _, time in totals(read).values())
+        assert total_us == pytest.approx(factor * sum(time for _, time in planted.values()))
+    else:
+        assert "in the middle of a write" in message(read, "unreadable")
+
+
+def test_databases_that_differ_only_in_their_logs_are_no_copies(exported):
+    database, _ = exported
+    with in_the_log(database, DOUBLE) as writer:
+        (before,) = describe(scan(database).sightings[0])
+        writer.execute(DOUBLE)
+        (after,) = describe(scan(database).sightings[0])
+
+    assert before.content_key != after.content_key
 
 
 def test_a_database_in_the_middle_of_a_write_is_refused(exported):

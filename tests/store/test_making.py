@@ -1,12 +1,16 @@
 """Making a run into the store, and what is left of it when things go wrong."""
 
+import os
 import shutil
+import sqlite3
+import tempfile
+from contextlib import closing
 from dataclasses import replace
 
 import pytest
 
 from ascend_assets.catalog.run import RUN_CATALOG, RUN_DOCUMENTS, RUN_OUTPUTS
-from ascend_assets.model.errors import InputError
+from ascend_assets.model.errors import InputError, WriteError
 from ascend_assets.workflows.watching.standing import standings
 from ascend_assets.workflows.watching.status import status
 from tests.operation.homes import (
@@ -121,6 +125,31 @@ def test_a_half_refreshed_run_is_hidden_from_readers_until_it_is_finished(home, 
     leftover.touch()
     make(home, KEY)
     assert (states(home), leftover.exists()) == ({KEY: "done"}, False)
+
+
+def test_no_room_to_copy_a_database_fails_the_run_until_there_is(home, root, monkeypatch):
+    truth = write_night(root / "llm", layout="sqlite", ranks=1)
+    with closing(sqlite3.connect(next(root.rglob("ascend_pytorch_profiler*.db")))) as writer:
+        writer.executescript("PRAGMA journal_mode = WAL; CREATE TABLE later (x)")
+        for file in root.rglob("*"):
+            os.utime(file, (1e9, 1e9))
+        register(home, root)
+        with monkeypatch.context() as patch, pytest.raises(WriteError, match="TMPDIR"):
+            patch.setattr(tempfile, "tempdir", str(root / "absent"))
+            make(home, KEY)
+        assert states(home) == {KEY: "failed"}
+        make(home, KEY)
+    assert stored_calls(home, KEY) == planted_calls(truth)
+
+
+def test_a_report_alone_does_not_finish_a_run_whose_capture_is_back(home, root, truth):
+    truth.captures[1].path.rename(root.parent / "away")
+    make(home, KEY)
+    (root.parent / "away").rename(truth.captures[1].path)
+    make(home, KEY, [RUN_DOCUMENTS])
+    assert states(home) == {KEY: "unfinished"}
+    make(home, KEY)
+    assert (states(home), stored_calls(home, KEY)) == ({KEY: "done"}, planted_calls(truth))
 
 
 def test_only_a_registered_key_is_made(home):

@@ -11,7 +11,7 @@ from ascend_assets.model.digest import Digest
 from ascend_assets.model.errors import UsageError
 from ascend_assets.model.options import Options
 
-Source = Literal["counters", "device_info", "chip_setting"]
+PeakSource = Literal["counters", "device_info", "chip_setting"]
 
 _SAME_PEAK = 0.02
 
@@ -20,7 +20,7 @@ _SAME_PEAK = 0.02
 class Peak:
     cube_mhz: float
     """Cube cores times their clock."""
-    source: Source
+    source: PeakSource
     chip: str | None = None
     """The family, where it is known."""
     by_rank: dict[int, float] = field(default_factory=dict)
@@ -62,7 +62,7 @@ def run_peak(digest: Digest, options: Options) -> Peak | None:
     if best := counted or stated:
         by_rank = stated | counted
         mixed = max(by_rank.values()) > min(by_rank.values()) * (1 + _SAME_PEAK)
-        source: Source = "counters" if counted else "device_info"
+        source: PeakSource = "counters" if counted else "device_info"
         return Peak(median_high(best.values()), source, chip, by_rank if mixed else {})
     return named
 

@@ -8,7 +8,7 @@ from ascend_assets.model.message import Problem, Severity, problem
 from ascend_assets.readers.captures.listing import File
 from ascend_assets.readers.captures.names import Kind
 
-Source = Sequence[Sequence[File]]
+ExportFolders = Sequence[Sequence[File]]
 """Folders that together hold one export, such as the `summary/` of each device."""
 
 _MOST_NAMED = 5
@@ -28,7 +28,7 @@ class Pick:
         return any(file.size for file in self.files)
 
 
-def picks(sources: Iterable[Source], *kinds: Kind) -> list[Pick]:
+def picks(sources: Iterable[ExportFolders], *kinds: Kind) -> list[Pick]:
     """Every copy of a table, the one to read first: empty ones last, otherwise as given."""
     found = []
     for source in sources:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from ascend_assets.model.capture import Producer
 from ascend_assets.model.message import Problem
 from ascend_assets.readers.captures import names
-from ascend_assets.readers.captures.choice import Source, passed_over
+from ascend_assets.readers.captures.choice import ExportFolders, passed_over
 from ascend_assets.readers.captures.listing import File, Listing, list_folder
 
 KERNEL_KINDS = ("kernel_details", "op_summary", "database")
@@ -38,7 +38,7 @@ class Contents:
     problems: list[Problem] = field(default_factory=list)
 
     @property
-    def sources(self) -> list[Source]:
+    def sources(self) -> list[ExportFolders]:
         """Where tables may be, the framework's own first: it adds the steps."""
         return [self.framework_output, self.msprof_output, self.old_summaries, self.top]
 

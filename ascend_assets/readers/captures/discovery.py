@@ -21,7 +21,10 @@ from ascend_assets.readers.captures.scan import Scan, resolved_root, scan
 _NOT_CAPTURES = {
     "old_mindspore": r"(aicore|aicpu)_intermediate_.*",
     "cluster_analysis": r"cluster_(step_trace_time\.csv|communication.*\.json|analysis\.db)",
-    "kernel_evidence": r"OPPROF_.*|visualize_data\.bin|(OpBasicInfo|.*_(instr|code)_exe).*\.csv",
+    "kernel_evidence": (
+        r"OPPROF_.*|visualize_data\.bin|(OpBasicInfo|.*_(instr|code)_exe).*\.csv"
+        r"|.*instr_(popped_)?log\.dump|asc_kernel_data_.*\.bin|.*_npuchk\.log"
+    ),
     "our_output": "|".join(map(re.escape, sorted(OUR_OUTPUTS))),
     "other_archive": r".*\.(rar|7z|zst)",
     "only_timeline": r"trace_view\.json|msprof_.*\.json",

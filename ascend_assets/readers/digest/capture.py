@@ -11,8 +11,8 @@ from ascend_assets.model.message import Problem, problem
 from ascend_assets.model.options import Filter
 from ascend_assets.readers.digest.counters import median_vote
 from ascend_assets.readers.digest.cross_check import cross_check
+from ascend_assets.readers.digest.exports import Export, Exports
 from ascend_assets.readers.digest.origins import default_device, name_of
-from ascend_assets.readers.digest.sources import Source, Sources
 from ascend_assets.readers.digest.totals import Totals, statistic_totals
 from ascend_assets.readers.digest.vendor_parts import vendor_parts
 from ascend_assets.readers.tables.faults import as_warnings
@@ -26,13 +26,13 @@ def digest_capture(
     on_bytes: Callable[[int], None] | None = None,
 ) -> CaptureDigest:
     """Read a capture once. A file that cannot be used is named in `problems`, never raised."""
-    digest, file_problems = _digest_kernels(Sources(capture, row_filter, threads, on_bytes))
+    digest, file_problems = _digest_kernels(Exports(capture, row_filter, threads, on_bytes))
     parts, vendor_problems = vendor_parts(capture, digest, row_filter)
     problems = (*file_problems, *vendor_problems, *digest.problems)
     return replace(digest, parts=digest.parts | parts, problems=problems)
 
 
-def _digest_kernels(sources: Sources) -> tuple[CaptureDigest, list[Problem]]:
+def _digest_kernels(sources: Exports) -> tuple[CaptureDigest, list[Problem]]:
     """From the kernel table; from another export that has more; else from op_statistic."""
     capture, row_filter = sources.capture, sources.row_filter
     source = sources.from_tables(capture.files.kernels)
@@ -71,7 +71,7 @@ def _read_statistics(capture: Capture, paths: Iterable[Path]) -> tuple[list[Reco
     return records, problems
 
 
-def _digest_of_rows(source: Source, statistics: list[Record], row_filter: Filter) -> CaptureDigest:
+def _digest_of_rows(source: Export, statistics: list[Record], row_filter: Filter) -> CaptureDigest:
     reading = source.reading
     parts, problems = reading.finish()
     if statistics:

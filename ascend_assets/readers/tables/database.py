@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager, suppress
 from pathlib import Path
 
+from ascend_assets.files import can_open
 from ascend_assets.model.errors import InputError, cannot_read, cause_of
 from ascend_assets.readers.tables.encoding import decode_narrow
 
@@ -16,6 +17,11 @@ _LOG, _JOURNAL = "-wal", "-journal"
 SIDE_SUFFIXES = (_LOG, _JOURNAL)
 """Of the files in which SQLite keeps a part of a database's state."""
 
+NOT_COPIED = "read.database_not_copied"
+"""The message of a database for whose copy there was no room."""
+
+_COPY_ATTEMPTS = 3
+_LOG_HEADER_BYTES = 32
 _LIVE_JOURNAL = bytes.fromhex("d9d505f920a163d7")
 
 
@@ -79,8 +85,25 @@ def _uri(path: Path, name: str) -> Iterator[str]:
     with ExitStack() as stack:
         try:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="ascend-assets-"))
-            copy = shutil.copyfile(path, Path(folder, "copy.db").absolute())
-            shutil.copyfile(log, f"{copy}{_LOG}")
+            copy = Path(folder, "copy.db").absolute()
+            whole = any(_copy_both(path, log, copy) for _ in range(_COPY_ATTEMPTS))
         except OSError as error:
-            raise InputError("read.database_not_copied", file=name, cause=cause_of(error)) from None
+            if not (can_open(path) and can_open(log)):
+                raise cannot_read(name + _LOG * can_open(path), error) from None
+            raise InputError(NOT_COPIED, file=name, cause=cause_of(error)) from None
+        if not whole:
+            raise InputError("read.half_written_database", file=name)
         yield f"{copy.as_uri()}?mode=ro"
+
+
+def _copy_both(path: Path, log: Path, copy: Path) -> bool:
+    """Whether the copies match. They do unless a writer began the log anew, with a new header."""
+    before = _header(log)
+    shutil.copyfile(path, copy)
+    shutil.copyfile(log, f"{copy}{_LOG}")
+    return _header(log) == before
+
+
+def _header(log: Path) -> bytes:
+    with log.open("rb") as file:
+        return file.read(_LOG_HEADER_BYTES)

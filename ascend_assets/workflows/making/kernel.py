@@ -1,4 +1,4 @@
-"""Making a piece of kernel evidence. If its files are gone, its stored tables stand in."""
+"""Making a piece of kernel evidence. Stored tables stand in for files that do not open."""
 
 import time
 from contextlib import AbstractContextManager
@@ -46,6 +46,10 @@ class KernelMaker(Maker):
             source_text=no_source_text,
             title=entry.name,
         )
+        marker, files = self.marker, self._evidence.files if self._evidence else ()
+        was_read = marker and marker.fingerprint == self.fingerprint and not marker.unread
+        if was_read and not all(map(can_open, files)):
+            self._evidence = None
 
     def facts(self, output: Output | Documents) -> dict[str, str | int]:
         return {"job": self._entry.job, "evidence": self._entry.name}

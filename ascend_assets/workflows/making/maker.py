@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import pandas as pd
 
 from ascend_assets.catalog.output import Catalog, Documents, Known, Output
+from ascend_assets.files import can_open
 from ascend_assets.model.errors import message_of
 from ascend_assets.model.names import short_hash
 from ascend_assets.store.codec import to_json
@@ -38,7 +39,9 @@ class Maker(Known, ABC):
         super().__init__(catalog.outputs, **given)
         self.folder, self.fingerprint, self.recipe = folder, fingerprint, recipe
         self.marker = read_marker(folder)
-        self._stamp = short_hash(to_json([fingerprint, *recipe]))
+        # A file that opens again changes the input, though not its fingerprint.
+        self._reopened = list(filter(can_open, self.marker.unread)) if self.marker else []
+        self._stamp = short_hash(to_json([fingerprint, *recipe, *self._reopened]))
 
     @abstractmethod
     def facts(self, output: Output | Documents) -> dict[str, str | int]:
@@ -96,7 +99,7 @@ class Maker(Known, ABC):
         if marker is None or not marker.complete:
             return
         made_from = (marker.fingerprint, marker.versions, marker.options)
-        if marker.unread or made_from != (self.fingerprint, *self.recipe):
+        if self._reopened or made_from != (self.fingerprint, *self.recipe):
             self.marker = replace(marker, complete=False)
             write_marker(self.folder, self.marker)
 

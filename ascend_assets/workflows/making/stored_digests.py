@@ -13,10 +13,13 @@ from ascend_assets.model.digest import CaptureDigest
 from ascend_assets.model.errors import CANNOT_READ, CANNOT_WRITE, WriteError
 from ascend_assets.model.message import problem
 from ascend_assets.model.options import Filter
+from ascend_assets.readers.tables.database import NOT_COPIED, write_ahead_log
 from ascend_assets.store.digests import StoredDigest, has_digest, load_digest, save_digest
 from ascend_assets.store.folders import Store
 from ascend_assets.workflows.digesting import digest_captures
 
+_NO_ROOM = (CANNOT_WRITE, NOT_COPIED)
+"""To unpack an archive, or to copy a database."""
 _MISHAPS = (CANNOT_READ, "health.reader_failed")
 
 
@@ -106,8 +109,8 @@ def _read(
 def _tells_of_the_capture(digest: CaptureDigest) -> bool:
     """A failing disk or a lack of memory says nothing about it, and is not to be remembered."""
     for found in digest.problems:
-        if found.message.key == CANNOT_WRITE:  # The scratch folder is too small for an archive.
-            raise WriteError(CANNOT_WRITE, **found.message.values)
+        if found.message.key in _NO_ROOM:
+            raise WriteError(found.message.key, **found.message.values)
     return not any(found.message.key in _MISHAPS for found in digest.problems)
 
 
@@ -120,7 +123,8 @@ def _stand_in(stored: StoredDigest | None) -> CaptureDigest:
 
 def _closed_file(capture: Capture) -> Path | None:
     files = capture.files
-    single = (files.database, files.analysis_database, files.step_trace, files.communication)
+    databases = list(filter(None, (files.database, files.analysis_database)))
+    single = (*databases, *map(write_ahead_log, databases), files.step_trace, files.communication)
     needed = [*files.kernels, *files.statistics, *filter(None, single)]
     if capture.archive and needed:
         needed = [capture.archive]

@@ -20,7 +20,7 @@ from ascend_assets.readers.tables.table_file import open_table
 
 
 @dataclass
-class Source:
+class Export:
     """What one export gave."""
 
     name: str
@@ -38,14 +38,14 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Sources:
+class Exports:
     capture: Capture
     row_filter: Filter
     threads: int
     on_bytes: Callable[[int], None] | None
 
-    def from_tables(self, paths: Sequence[Path]) -> Source:
-        source = Source("kernel_details", KernelReading(self.row_filter, self.threads))
+    def from_tables(self, paths: Sequence[Path]) -> Export:
+        source = Export("kernel_details", KernelReading(self.row_filter, self.threads))
         for path in paths:
             name = name_of(self.capture, path)
             try:
@@ -65,8 +65,8 @@ class Sources:
                 return self._given_up(source, error)
         return source
 
-    def from_database(self, path: Path) -> Source:
-        source = Source("database", KernelReading(self.row_filter))
+    def from_database(self, path: Path) -> Export:
+        source = Export("database", KernelReading(self.row_filter))
         name = name_of(self.capture, path)
         blocks = (partial(_already_parsed, block) for block in database_blocks(path, name))
         try:
@@ -75,7 +75,7 @@ class Sources:
             return self._given_up(source, error)
         return source
 
-    def best_instead_of(self, damaged: Source) -> Source:
+    def best_instead_of(self, damaged: Export) -> Export:
         """The database or the spare table, if one has more rows; else `damaged` after all."""
         files, other, problems = self.capture.files, damaged, list(damaged.problems)
         if files.database:
@@ -92,7 +92,7 @@ class Sources:
             problems.append(problem(check, "warning", file=other.reading.first_file))
         return replace(other, problems=problems)
 
-    def _given_up(self, source: Source, error: InputError) -> Source:
+    def _given_up(self, source: Export, error: InputError) -> Export:
         """Part of a refused file is in the sums by now, and cannot be taken out again."""
         problems = [*source.problems, Problem("unreadable", "error", error.message)]
         return replace(source, reading=KernelReading(self.row_filter), problems=problems)

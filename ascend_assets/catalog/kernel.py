@@ -67,6 +67,7 @@ KERNEL_OUTPUTS = (
             *("onboard_blocks", "onboard_pipes", "check_verdicts", "check_diagnostics"),
             *("printf_records", "options"),
         ),
+        version=2,
     ),
 )
 

@@ -7,7 +7,10 @@ import typer
 
 from ascend_assets.data import Language
 
-Lang = Annotated[Language, typer.Option("--lang", help="Language of messages and pages.")]
+Lang = Annotated[
+    Language,
+    typer.Option("--lang", envvar="ASCEND_ASSETS_LANG", help="Language of messages and pages."),
+]
 Home = Annotated[
     Path | None,
     typer.Option(
@@ -27,7 +30,7 @@ OutputPath = Annotated[
 HomeLang = Annotated[
     Language | None, typer.Option("--lang", help="Language of messages. Default: the home's.")
 ]
-Source = Annotated[
+SourcePath = Annotated[
     Path | None,
     typer.Option("--source", metavar="DIR", help="The kernel's source code, to quote its lines."),
 ]

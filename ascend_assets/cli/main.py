@@ -31,6 +31,11 @@ def _root(
     """Read, check and remember Huawei Ascend NPU profiles.
 
     Exit status: 0 done; 1 nothing usable, or a failure; 2 wrong usage; 3 done, and a gate tripped.
+
+    \b
+    Start with one of:
+      ascend-assets up --demo
+      ascend-assets analyze ./profiling
     """
 
 
@@ -45,7 +50,10 @@ def build_app() -> typer.Typer:
     )
     for found in pkgutil.iter_modules(commands.__path__):
         module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        app.command(found.name.replace("_", "-"))(reporting_errors(module.command))
+        summary = module.command.__doc__.partition("\n")[0]  # Or the list would cut it short.
+        app.command(found.name.replace("_", "-"), short_help=summary)(
+            reporting_errors(module.command)
+        )
     return app
 
 

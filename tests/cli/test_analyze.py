@@ -160,3 +160,10 @@ def test_chinese_output_survives_a_gbk_folder_name_and_an_ascii_locale(tmp_path,
 
     assert (done.returncode, done.stderr) == (0, b"")
     assert "加法" in (tmp_path / "output" / "operators.csv").read_text()
+
+
+def test_the_environment_can_choose_the_language(cli, tmp_path, monkeypatch):
+    monkeypatch.setenv("ASCEND_ASSETS_LANG", "zh")
+
+    assert "不存在" in cli("analyze", tmp_path / "absent").stderr
+    assert cli("analyze", tmp_path / "absent", "--lang", "en").stderr.isascii()

@@ -130,7 +130,7 @@ def test_waiting_for_a_heavy_stage_is_not_communication_too(tmp_path):
     heavy = [kernel("Layers", 6000), kernel("Loss", 4000), collective("allReduce__1_0_1", 1000)]
     result = analysed(tmp_path, light, heavy)
     assert savings(result) == {"stage_imbalance": 4000, "exposed_communication": 500}
-    assert "4.00 ms of the difference is in Loss" in only(result, "stage_imbalance")["evidence"]
+    assert "spends 4.00 ms more in Loss" in only(result, "stage_imbalance")["evidence"]
 
 
 def test_waiting_for_a_heavy_stage_is_not_idle_time_too(tmp_path):

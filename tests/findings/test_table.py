@@ -37,6 +37,13 @@ def test_savings_are_per_whole_step(tmp_path):
     assert "one step" not in found["assumption"]
 
 
+def test_a_share_is_of_the_runs_step_which_is_the_slowest_ranks(tmp_path):
+    write_rank(tmp_path, [[AI_CPU, BEST]] * 3)
+    write_rank(tmp_path, [[BEST, 5000, BEST]] * 3, rank=1)
+    found = only(analysed(tmp_path), "ai_cpu")
+    assert found["share_of_step"] == pytest.approx(900 / (5000 + 2 * BEST["Duration(us)"]), 1e-4)
+
+
 def test_a_capture_without_step_ids_is_one_step_and_says_so(tmp_path):
     write_rank(tmp_path, [[AI_CPU, BEST]] * 3, numbered=False)
     found = only(analysed(tmp_path), "ai_cpu")

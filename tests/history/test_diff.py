@@ -7,10 +7,12 @@ import pandas as pd
 import pytest
 
 from ascend_assets.analysis.history.diff import compare
+from ascend_assets.model.errors import InputError
 from ascend_assets.synthetic.run import ExtraOp, RunSpec, Slowdown, write_run
 from ascend_assets.synthetic.transformer import UP_PROJECTION
 from ascend_assets.workflows.analysis import analyze
 from ascend_assets.workflows.history.diff import diff
+from tests.operation.homes import write_night
 
 SPEC = RunSpec(ranks=2, layers=1)
 EXACT = replace(SPEC, kernel_noise=0, rank_noise=0)
@@ -232,3 +234,13 @@ def test_a_real_run_without_its_heavier_stage_is_no_faster(corpus, tmp_path):
     assert_adds_up(comparison)
     assert real_changes(comparison).empty
     assert comparison.verdict != "faster"
+
+
+def test_a_folder_of_several_runs_is_refused_with_the_folders_of_whole_runs(tmp_path):
+    for night in (0, 1):
+        write_night(tmp_path / "job" / f"night{night}", night)
+
+    with pytest.raises(InputError) as refused:
+        diff(tmp_path / "job", tmp_path / "job")
+
+    assert str(refused.value).endswith(f"{tmp_path}/job/night0, {tmp_path}/job/night1.")

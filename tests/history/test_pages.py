@@ -179,3 +179,13 @@ def test_the_first_screen_tells_the_story(tmp_path, fleet, page, monkeypatch, la
 def test_the_benchmark_runs(tmp_path):
     *_, unchanged, one_more = benchmark.measure(tmp_path, runs=6, job_count=2)
     assert (unchanged[-1], one_more[-1]) == ("0", "3")
+
+
+@pytest.mark.parametrize(("nights", "all_clear"), [(3, False), (7, True)])
+def test_the_fleet_page_gives_no_all_clear_before_it_can_judge(tmp_path, nights, all_clear):
+    tables = tables_of([draw("job", nights, 1)])
+    now = tables["overview"]["started_at"].max()
+    page = refresh_history(stored(tmp_path, tables), now=now).fleet_page.read_text()
+
+    assert ("Nothing needs attention" in page) == all_clear
+    assert ("would go unnoticed" in page) != all_clear

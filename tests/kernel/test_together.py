@@ -7,16 +7,21 @@ import shutil
 import dagster as dg
 import pytest
 
+from ascend_assets.catalog.kernel import KERNEL_CATALOG
 from ascend_assets.defs.instance import open_instance
 from ascend_assets.defs.project import build_definitions
 from ascend_assets.model.kernel.names import name_key
+from ascend_assets.store.kernels import kernel_entries
 from ascend_assets.synthetic.kernel_evidence import write_kernel_evidence
 from ascend_assets.synthetic.run import RunSpec, write_run
-from ascend_assets.workflows.history.query import query
+from ascend_assets.workflows.history.query import query, stored_table
+from ascend_assets.workflows.history.refresh import refresh_history
 from ascend_assets.workflows.home import open_home
 from ascend_assets.workflows.kernel.analysis import analyze_kernel
+from ascend_assets.workflows.making.kernel import making_kernel
 from ascend_assets.workflows.watching.status import status
 from tests.kernel.helpers import report
+from tests.operation.homes import configured, register
 
 
 def settle(folder):
@@ -70,7 +75,7 @@ def test_the_pages_link_to_each_other_whichever_arrives_first(cli, tmp_path, ord
     assert kernel_page in links(run_page)
     assert f'id="{links(kernel_page)[run_page]}"' in run_page.read_text(encoding="utf-8")
     assert links(kernel_page)[run_page] == "op-RmsNorm"
-    (job_page,) = links(kernel_page).keys() - {run_page}
+    (job_page,) = links(kernel_page).keys() - {run_page, home / "store/results/index.html"}
     assert kernel_page in links(job_page)
     assert cli("backfill", root, "--home", home).stdout.startswith("0 made, 2 up to date")
 
@@ -92,12 +97,13 @@ def test_a_backfill_stores_what_the_command_gives_and_outlives_the_files(cli, tm
     check, printf, simulator = (
         home / "store/results/kernels" / key / "kernel_report.html" for key in pieces["run"]
     )
+    fleet_page = home / "store/results/index.html"
     assert (list(links(simulator)), list(links(printf)), list(links(check))) == (
-        [printf],
-        [simulator],
-        [],
+        [fleet_page, printf],
+        [fleet_page, simulator],
+        [fleet_page],
     )
-    fleet = (home / "store/results/index.html").read_text(encoding="utf-8")
+    fleet = fleet_page.read_text(encoding="utf-8")
     assert all(f'href="kernels/{key}/kernel_report.html"' in fleet for key in pieces["run"])
     with open_instance(open_home(home)) as instance:
         assert instance.get_materialized_partitions(dg.AssetKey("sim_stalls")) == set(pieces["run"])
@@ -110,6 +116,45 @@ def test_a_backfill_stores_what_the_command_gives_and_outlives_the_files(cli, tm
         stored[["evidence", "cause", "cycles"]].to_numpy().tolist()
         == expected[["evidence", "cause", "cycles"]].to_numpy().tolist()
     )
+
+
+def made_kernels(home, *roots):
+    """Each piece's page, by its kind."""
+    for standing in register(home, *roots):
+        with making_kernel(home, standing.key) as maker:
+            for asset in KERNEL_CATALOG.assets:
+                maker.make(asset)
+    folders = {
+        piece.kind: home.store.kernel_folder(piece.key) for piece in kernel_entries(home.store)
+    }
+    return {kind: folder / "kernel_report.html" for kind, folder in folders.items()}
+
+
+def test_a_wrong_result_shows_on_the_kernels_other_pages_until_it_is_fixed(tmp_path):
+    folder, home = tmp_path / "root" / "tune" / "RmsNorm", open_home(tmp_path / "home")
+    add_evidence(folder, keep="*SIMULAT *.log")
+    pages = made_kernels(home, tmp_path / "root")
+    assert "Issues found" in pages["simulator"].read_text(encoding="utf-8")
+    assert "Issues found" in refresh_history(home).fleet_page.read_text(encoding="utf-8")
+
+    next(folder.glob("*.log")).write_text(report())
+    settle(folder)
+    pages = made_kernels(home)
+    assert pages["check"] in links(pages["simulator"])
+    assert "Issues found" not in pages["simulator"].read_text(encoding="utf-8")
+
+
+def test_stored_tables_stand_in_for_a_file_that_no_longer_opens(tmp_path, monkeypatch):
+    add_evidence(tmp_path / "root" / "tune", keep="*ONBOARD")
+    made_kernels(open_home(tmp_path / "home"), tmp_path / "root")
+    before = stored_table("onboard_pipes", tmp_path / "home")
+    # Permissions do not hold for root.
+    monkeypatch.setattr("ascend_assets.workflows.making.kernel.can_open", lambda _: False)
+    monkeypatch.delattr("ascend_assets.workflows.making.kernel.read_evidence")
+
+    made_kernels(configured(tmp_path / "home", 'lang = "zh"'))
+
+    assert len(before) and stored_table("onboard_pipes", tmp_path / "home").equals(before)
 
 
 @pytest.mark.service

@@ -1,6 +1,7 @@
 """Help and completion answer without the heavy imports."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -41,3 +42,14 @@ def test_the_shell_completes_commands_and_flags(programs):
 
     assert completions("back") == ["backfill"]
     assert completions("analyze", "--top") == ["--top-n"]
+
+
+def test_help_gives_every_summary_whole_and_every_command_an_example(cli):
+    listed = cli("--help").stdout.partition("Commands:")[2]
+    commands = re.findall(r"^  (\S+)", listed, re.MULTILINE)
+
+    assert "..." not in listed and "analyze" in commands
+    assert all(
+        f"ascend-assets {name} " in cli(name, "--help").stdout.partition("Example:")[2]
+        for name in commands
+    )

@@ -161,10 +161,10 @@ def test_a_jobs_own_folder_is_warned_of_and_the_advice_gives_it_a_history(home, 
     assert {each.job for each in register(home, root / "llm")} == {"2025-11-03", "2025-11-04"}
     assert "named like 2025-11-04 gets no history" in status(home).roots[0].notes[0]
 
-    (home.path / "roots.txt").write_text(f"{root}\n")
-    keys = [each.key for each in register(home) if each.job == "llm"]
+    home = configured(home.path.with_name("new"))
+    keys = [each.key for each in register(home, root)]
     assert keys == ["llm-20251104-020000", "llm-20251103-020000"]
-    assert [each.notes for each in status(home).roots if each.state == "watched"] == [[]]
+    assert [each.notes for each in status(home).roots] == [[]]
 
 
 def test_a_named_root_can_move(tmp_path, root):

@@ -66,7 +66,7 @@ def _worth_a_row(finding: Finding, facts: Facts) -> bool:
 def _row(finding: Finding, facts: Facts, lang: Language) -> dict[str, Any]:
     own = facts.ranks.loc[finding.rank]
     notes = applying(no_steps=not own["numbered"], cut_steps=own["numbered"] and not facts.whole)
-    step_us = own["step_us"]
+    step_us = facts.ranks["step_us"].max()  # The run's step is its slowest rank's.
     return {
         "kind": finding.kind,
         "op_type": finding.op_type,

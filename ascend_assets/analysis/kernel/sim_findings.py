@@ -56,7 +56,7 @@ def unused_cores(sub_cores: pd.DataFrame) -> Iterator[Finding]:
         idle = listed(core for core in launched if core not in working)
         key = "idle_cores" if idle else "single_core"
         observation = observed(key, working=len(working), launched=len(launched), idle=idle)
-        yield Finding("multi_core", listed(working), observation, advised("multi_core"))
+        yield Finding("multi_core", idle or listed(working), observation, advised("multi_core"))
 
 
 def imbalance(sub_cores: pd.DataFrame, vector: pd.DataFrame) -> Iterator[Finding]:

@@ -33,6 +33,7 @@ def command(
     Example:
       ascend-assets backfill /data/profiles --home ./home
     """
+    from ascend_assets.report.history.links import FLEET_FILE
     from ascend_assets.workflows.home import open_home
     from ascend_assets.workflows.watching import backlog as backlogs
     from ascend_assets.workflows.watching.outcome import outcome_of
@@ -54,7 +55,7 @@ def command(
         warn(note)
     print(text("backfill.summary", lang, **outcome.counts))
     if outcome.has_results:
-        print(printable(text("backfill.results", lang, path=opened.store.results)))
+        print(printable(text("backfill.results", lang, path=opened.store.results / FLEET_FILE)))
     if not outcome.complete:
         raise typer.Exit(FAILED)
 

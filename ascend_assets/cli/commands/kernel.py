@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from ascend_assets.cli.console import FAILED, printable, progress, warn
-from ascend_assets.cli.flags import Lang, OutputPath, Source
+from ascend_assets.cli.flags import Lang, OutputPath, SourcePath
 from ascend_assets.data import Language, text
 from ascend_assets.files import default_output
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 def command(
     path: Annotated[Path, typer.Argument(help="A folder with kernel evidence, or one file of it.")],
     output_path: OutputPath = None,
-    source: Source = None,
+    source: SourcePath = None,
     lang: Lang = "en",
 ) -> None:
     """Explain one kernel from its simulation, on-board tables, checker logs and printf dumps.

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 from ascend_assets.cli.console import GATE_TRIPPED, printable, warn
-from ascend_assets.cli.flags import Lang, Source
+from ascend_assets.cli.flags import Lang, SourcePath
 from ascend_assets.data import text
 
 
@@ -30,7 +30,7 @@ def command(
     output_path: Annotated[
         Path, typer.Option(metavar="DIR", help="Where to keep the log, its record and the report.")
     ] = Path("output"),
-    source: Source = None,
+    source: SourcePath = None,
     lang: Lang = "en",
 ) -> None:
     """Run the vendor's npu-check on an application, then grade its report.

@@ -59,6 +59,7 @@ def fleet_html(
         steady=[
             j for j in jobs.loc[jobs["status"].isin(("ok", "improved")), "job"] if j not in troubled
         ],
+        all_learning=bool((jobs["status"] == "baseline").all()),
         links=links,
         problems=problems,
         jobs=_job_table(jobs, _recent(runs, tables["regressions"]), links, lang),
@@ -108,10 +109,15 @@ def new_operator_table(operators: pd.DataFrame, links: Links, lang: Language) ->
 
 
 def evidence_table(evidence: Sequence[Row], links: Links, lang: Language) -> DataTable:
+    def verdict(row: Row) -> Cell:
+        wrong = Cell(text("kernel.page.wrong", lang), tone="error")
+        return wrong if row["wrong"] else Cell(formats.UNKNOWN)
+
     field = Fields(KERNEL_EVIDENCE, lang)
     fields = [
         field("kernel"),
         labelled(field, "kind"),
+        Field.worded("history.field.correctness", lang, verdict),
         field("evidence", cell=lambda row: Cell(row["evidence"], href=links.kernel(row["key"]))),
     ]
     return data_table(pd.DataFrame(evidence), fields)

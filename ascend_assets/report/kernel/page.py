@@ -37,7 +37,10 @@ _TEXT_SHOWN = 2000
 def kernel_documents(
     title: str, links: Mapping[str, str], options: Options, **frames: pd.DataFrame
 ) -> dict[str, bytes]:
-    """`links` holds other pages' relative URLs: `job`, `operator:<op type>`, `kind:<kind>`."""
+    """`links` holds relative URLs: `fleet`, `job`, `operator:<op type>`, `kind:<kind>`.
+
+    `wrong:<kind>` is there too if that kind's page shows wrong results.
+    """
     tables, lang = KernelTables(frames), options.lang
     pieces = records(tables[KERNEL_EVIDENCE])
     findings = tables[KERNEL_FINDINGS]
@@ -47,6 +50,8 @@ def kernel_documents(
         title=title,
         kernels=list(tables[KERNEL_EVIDENCE]["kernel"].dropna().unique()),
         job_link=links.get("job"),
+        fleet_link=links.get("fleet"),
+        wrong_kinds=_links_named("wrong:", links),
         operator_links=_links_named("operator:", links),
         kind_links=_links_named("kind:", links),
         cards=list(cards(tables, lang)),

@@ -8,6 +8,7 @@ import pandas as pd
 from ascend_assets.data import Language, text
 from ascend_assets.model.names import short_hash
 from ascend_assets.model.table import Table
+from ascend_assets.model.tables.kernel.common import WRONG_RESULTS
 from ascend_assets.report import formats
 from ascend_assets.report.data_table import Cell, Field, Fields, Row
 
@@ -17,7 +18,7 @@ _TONES = {
         ("partly_read", "partly_reliable", "cannot_confirm", "not_completed"), "warning"
     ),
     **dict.fromkeys(("unreadable", "unreliable", "issues_found"), "error"),
-    **dict.fromkeys(("check_issue", "failed_assert"), "error"),
+    **dict.fromkeys(WRONG_RESULTS, "error"),
 }
 _NAMES_SHOWN = 8
 

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ascend_assets.data import Language, text
 from ascend_assets.model.tables.kernel.checks import CHECK_VERDICTS
-from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE, KERNEL_FINDINGS
+from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE, KERNEL_FINDINGS, WRONG_RESULTS
 from ascend_assets.model.tables.kernel.profiles import SIM_SCALAR
 from ascend_assets.report.data_table import Fields, Row, records
 from ascend_assets.report.formats import number, visible
@@ -21,9 +21,11 @@ _REPORTS_SHOWN = 3
 
 
 def kernel_summary(frames: Mapping[str, pd.DataFrame], lang: Language = "en") -> str:
-    """Each piece of evidence with its findings, and what it cannot support."""
+    """Each piece of evidence with its findings, and what it cannot support. Wrong results first."""
     tables = KernelTables(frames)
-    pieces = records(tables[KERNEL_EVIDENCE])
+    findings = tables[KERNEL_FINDINGS]
+    wrong = set(findings.loc[findings["kind"].isin(WRONG_RESULTS), "evidence"])
+    pieces = sorted(records(tables[KERNEL_EVIDENCE]), key=lambda row: row["evidence"] not in wrong)
     in_full = len(tables[CHECK_VERDICTS]) <= _REPORTS_SHOWN
     blocks = (_piece(row, tables.of(row["evidence"]), lang, in_full) for row in pieces)
     return visible("\n\n".join(map("\n".join, blocks)))

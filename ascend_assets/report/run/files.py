@@ -34,8 +34,9 @@ def run_documents(
 ) -> dict[str, bytes]:
     """The documents by their file names. The same tables always give the same bytes."""
     run = RunTables(tables)
+    beside = [WORKBOOK_FILE, SUMMARY_FILE, *(f"{table.name}.csv" for table in TABLES)]
     return {
-        REPORT_FILE: run_report_html(title, tables, lang, links).encode(),
+        REPORT_FILE: run_report_html(title, tables, lang, links, beside).encode(),
         WORKBOOK_FILE: workbook_bytes([(table, run[table]) for table in TABLES], lang),
         SUMMARY_FILE: _summary(title, run, lang),
     }

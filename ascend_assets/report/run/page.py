@@ -1,6 +1,6 @@
 """The page of one run."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pandas as pd
@@ -22,10 +22,12 @@ def run_report_html(
     tables: Mapping[str, pd.DataFrame],
     lang: Language = "en",
     links: Mapping[str, str] | None = None,
+    files: Sequence[str] = (),
 ) -> str:
     """One self-contained page. A table that is not given counts as empty.
 
     `links` holds the relative URLs of other pages: `fleet`, `job` and `kernel:<op type>`.
+    `files` lie beside the page.
     """
     run, links = RunTables(tables), links or {}
     return render(
@@ -33,6 +35,7 @@ def run_report_html(
         lang,
         title=title,
         links=links,
+        files=files,
         overview=run.overview,
         **_trust_and_verdict(run, lang),
         **findings_view(run, lang),

@@ -66,7 +66,7 @@ def roofline(shapes: pd.DataFrame, lang: Language) -> Roofline | None:
     plot = _plot(shown, peak, best_tbps, lang)
     colours = {
         family: _COLOURS[min(index, len(_COLOURS) - 1)]
-        for index, family in enumerate(shown["family"].unique())
+        for index, family in enumerate(sorted(shown["family"].unique()))
     }
     smallest, largest = _RADII
     longest = shown["total_us"].max() or 1

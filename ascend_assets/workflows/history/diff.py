@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -12,8 +12,10 @@ import pandas as pd
 from ascend_assets.analysis.history.diff import compare
 from ascend_assets.data import Language
 from ascend_assets.files import write_files
+from ascend_assets.model.capture import Run
 from ascend_assets.model.comparison import Comparison, Side
 from ascend_assets.model.errors import InputError
+from ascend_assets.model.names import storable
 from ascend_assets.model.options import Options
 from ascend_assets.model.tables.history import DIFF, STEP_COSTS
 from ascend_assets.model.tables.ranks import STRAGGLERS
@@ -82,10 +84,18 @@ def _side(name: str, home: str | PathLike[str] | None, options: Options) -> Side
 def _read(path: Path, options: Options) -> Mapping[str, pd.DataFrame]:
     runs = find_runs(path).runs
     if len(runs) > 1:
-        names = ", ".join(run.captures[0].name for run in runs[:_RUNS_NAMED])
+        names = ", ".join(_place(run, runs) for run in runs[:_RUNS_NAMED])
         raise InputError("diff.several_runs", path=str(path), count=len(runs), names=names)
     # Decoding shapes and finding fixes, which a diff does not read, can take longer than it does.
     return lazy_tables(runs[0], options)
+
+
+def _place(run: Run, runs: Sequence[Run]) -> str:
+    """The folder of all its ranks or, if another run shares that, one capture."""
+    folder = os.path.commonpath([capture.path for capture in run.captures])
+    others = (capture for other in runs if other is not run for capture in other.captures)
+    shared = any(capture.path.is_relative_to(folder) for capture in others)
+    return storable(str(run.captures[0].path) if shared else folder)
 
 
 def _stored(key: str, home: str | PathLike[str] | None) -> Mapping[str, pd.DataFrame]:

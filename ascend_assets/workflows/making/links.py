@@ -17,7 +17,7 @@ from ascend_assets.data import thresholds
 from ascend_assets.model.errors import AscendAssetsError
 from ascend_assets.model.kernel.evidence import EVIDENCE_KINDS
 from ascend_assets.model.kernel.names import name_key
-from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE
+from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE, KERNEL_FINDINGS, WRONG_RESULTS
 from ascend_assets.model.tables.operators import OPERATORS
 from ascend_assets.report.anchors import operator_anchor
 from ascend_assets.report.data_table import Row
@@ -60,6 +60,12 @@ class JobPages:
                     found[entry] = next(iter(names), None)
         return dict(sorted(found.items(), key=lambda item: EVIDENCE_KINDS.index(item[0].kind)))
 
+    def shows_wrong_results(self, entry: KernelEntry) -> bool:
+        with contextlib.suppress(AscendAssetsError):
+            findings = read_table(self.store.kernel_folder(entry.key), KERNEL_FINDINGS)
+            return bool(findings["kind"].isin(WRONG_RESULTS).any())
+        return False
+
     @cached_property
     def runs(self) -> dict[str, list[str]]:
         """Each run's operator types, newest first."""
@@ -85,7 +91,7 @@ class JobPages:
     def links_from_kernel(self, entry: KernelEntry, kernel: str | None) -> dict[str, str]:
         """To its operator in the newest run that has it, and to its evidence of other kinds."""
         keys = _name_keys(entry, kernel)
-        links = {"job": FROM_RESULT + job_file(self.job)} if self.runs else {}
+        links = run_links(self.job) if self.runs else {"fleet": FROM_RESULT + FLEET_FILE}
         for run, op_types in self.runs.items():
             for op_type in (op_type for op_type in op_types if name_key(op_type) in keys):
                 url = f"{FROM_RESULT}{report_file(run)}#{operator_anchor(op_type)}"
@@ -97,7 +103,11 @@ class JobPages:
                 and named
                 and name_key(named) in keys & _name_keys(other, its_kernel)
             ):
-                links.setdefault(f"kind:{other.kind}", FROM_RESULT + kernel_file(other.key))
+                url = FROM_RESULT + kernel_file(other.key)
+                if f"kind:{other.kind}" not in links and self.shows_wrong_results(other):
+                    # Its own URL, so that a page is made again when the verdict changes.
+                    links[f"wrong:{other.kind}"] = url = f"{url}#findings"
+                links.setdefault(f"kind:{other.kind}", url)
         return links
 
 
@@ -107,11 +117,17 @@ def run_links(job: str) -> dict[str, str]:
 
 
 def evidence_rows(store: Store, jobs: Iterable[str]) -> list[Row]:
-    """For history's pages: each piece's `key`, and what it has in `kernel_evidence`."""
+    """For history's pages: each piece's key and verdict, and what it has in `kernel_evidence`."""
     return [
-        {"key": entry.key, "evidence": entry.name, "kind": entry.kind, "kernel": kernel}
-        for job in jobs
-        for entry, kernel in JobPages(store, job).kernels.items()
+        {
+            "key": entry.key,
+            "wrong": pages.shows_wrong_results(entry),
+            "evidence": entry.name,
+            "kind": entry.kind,
+            "kernel": kernel,
+        }
+        for pages in (JobPages(store, job) for job in jobs)
+        for entry, kernel in pages.kernels.items()
     ]
 
 

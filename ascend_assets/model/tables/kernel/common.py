@@ -6,6 +6,9 @@ from ascend_assets.model.message import SEVERITIES
 from ascend_assets.model.table import Column, Table
 from ascend_assets.model.tables.kernel.columns import EVIDENCE, SOURCE
 
+WRONG_RESULTS = ("check_issue", "failed_assert")
+"""The kinds of finding that are about correctness, and not about speed."""
+
 KERNEL_EVIDENCE = Table(
     "kernel_evidence",
     (

@@ -41,9 +41,8 @@ def group_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     for op_type, group, rank in zip(*(leads[key].tolist() for key in (*keys, "rank")), strict=True):
         members.setdefault((op_type, group), []).append(rank)
     ranks = [members[key] for key in rows.index]
-    position = digest.ranks["position"].to_dict()
     roles = [
-        _role(op_type, group, each, digest.captures[position[each[0]]][0].info)
+        _role(op_type, group, each, digest.of_rank(each[0])[0].info)
         for (op_type, group), each in zip(rows.index, ranks, strict=True)
     ]
     rows = rows.assign(

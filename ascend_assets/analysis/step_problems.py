@@ -17,7 +17,6 @@ _STATISTIC_DOUBTS = ("statistic_mismatch", "unreadable", "no_kernels")
 
 def step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[tuple[Any, Problem]]:
     """Each problem with its rank."""
-    position_of = digest.ranks["position"].to_dict()
     for rank, partial in steps[~steps["whole"]].groupby("rank")["step"]:
         if partial.notna().all():
             found = problem("partial_step", "warning", steps=numbers_text(partial))
@@ -36,11 +35,11 @@ def step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[tuple[Any, Pr
     seen_by_rank: dict[Any, frozenset[int]] = step_ids.agg(frozenset).to_dict()
     in_any_rank = frozenset().union(*seen_by_rank.values())
     for rank, seen in seen_by_rank.items():
-        schedule = digest.captures[position_of[rank]][0].info.schedule
+        schedule = digest.of_rank(rank)[0].info.schedule
         if found_missing := _missing_steps(seen, in_any_rank, schedule):
             yield rank, found_missing
     for rank, share in _rows_short_of_step_trace(digest).items():
-        capture, read = digest.captures[position_of[rank]]
+        capture, read = digest.of_rank(rank)
         if found_short := _short_of_step_trace(capture, read, share):
             yield rank, found_short
 

@@ -56,12 +56,12 @@ def _whole(steps: pd.DataFrame, digest: Digest) -> np.ndarray:
     """Profilers lose kernels at either end of a capture, so only those steps are in doubt."""
     whole = ((steps["kernels"] != 0) & (steps["step_us"] != 0)).to_numpy(copy=True)
     kernels, computing = steps["kernels"].to_numpy(float), steps["computing_us"].to_numpy(float)
-    position_of, early = digest.ranks["position"].to_dict(), ranks_ending_early(digest)
+    early = ranks_ending_early(digest)
     for rank, its_rows in steps.groupby("rank").indices.items():
         rows = np.asarray(its_rows)[whole[its_rows]]
         if not len(rows):
             continue
-        if rank in early or digest.captures[position_of[rank]][1].last_step_cut:
+        if rank in early or digest.of_rank(rank)[1].last_step_cut:
             whole[rows[-1]] = False
         counted = not np.isnan(kernels[rows]).any()
         work = (kernels if counted else computing)[rows]

@@ -1,8 +1,11 @@
 """Everything that Dagster is to know, put together for one home."""
 
 import dagster as dg
+from dagster._core.definitions.unresolved_asset_job_definition import (
+    UnresolvedAssetJobDefinition as AssetJob,
+)
 
-from ascend_assets.data import text
+from ascend_assets.data import Language, text
 from ascend_assets.defs.automation import capture_sensor, nightly_schedule
 from ascend_assets.defs.groups import GROUPS
 from ascend_assets.defs.history import history_assets, history_schedule, history_sensor
@@ -16,21 +19,8 @@ QUIET_CONSOLE = {"loggers": {"console": {"config": {"log_level": "CRITICAL"}}}}
 
 def build_definitions(home: Home) -> dg.Definitions:
     settings = home.settings
-    jobs = [
-        dg.define_asset_job(
-            group.job,
-            dg.AssetSelection.groups(group.job),
-            description=text(f"job.{group.job}", settings.lang),
-            config=QUIET_CONSOLE,
-        )
-        for group in GROUPS
-    ]
-    history = dg.define_asset_job(
-        HISTORY_JOB,
-        dg.AssetSelection.groups(HISTORY_JOB),
-        description=text(f"job.{HISTORY_JOB}", settings.lang),
-        config=QUIET_CONSOLE,
-    )
+    jobs = [_job(group.job, settings.lang) for group in GROUPS]
+    history = _job(HISTORY_JOB, settings.lang)
     assets = [asset for group in GROUPS for asset in group.assets(settings.lang)]
     nightly = [nightly_schedule(settings, job) for job in jobs]
     return dg.Definitions(
@@ -42,3 +32,10 @@ def build_definitions(home: Home) -> dg.Definitions:
         # A process for each asset would cost ten times the CPU. Runs and ranks go in parallel.
         executor=dg.in_process_executor,
     )
+
+
+def _job(group: str, lang: Language) -> AssetJob:
+    """It makes the assets of the group that it is named after."""
+    description = text(f"job.{group}", lang)
+    selection = dg.AssetSelection.groups(group)
+    return dg.define_asset_job(group, selection, description=description, config=QUIET_CONSOLE)

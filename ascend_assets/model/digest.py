@@ -1,6 +1,8 @@
 """Digests: what one streaming pass keeps of a capture. Every table is computed from them."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -134,5 +136,10 @@ class Digest:
     collectives: pd.DataFrame
     transfers: pd.DataFrame
 
-    def of_rank(self, rank: int) -> tuple[Capture, CaptureDigest]:
-        return self.captures[int(self.ranks["position"][rank])]
+    def of_rank(self, rank: Any) -> tuple[Capture, CaptureDigest]:
+        return self.captures[self._positions[rank]]
+
+    @cached_property
+    def _positions(self) -> dict[Any, int]:
+        """Some callers ask for each of a thousand ranks, and a lookup in pandas is slow."""
+        return self.ranks["position"].to_dict()

@@ -1,9 +1,10 @@
-"""The names by which other pages link into a run's report."""
+"""The names by which other pages link to the reports, and into a run's."""
 
 import hashlib
 import re
 
 REPORT_FILE = "op_analysis_combined.html"
+KERNEL_REPORT_FILE = "kernel_report.html"
 
 _NAME_LENGTH = 64
 

@@ -3,11 +3,10 @@
 import csv
 import json
 
-from ascend_assets.catalog.run import RUN_OUTPUTS
 from ascend_assets.model.options import Filter, Options
 from ascend_assets.model.pipes import RATIOS
 from ascend_assets.readers.captures.discovery import find_runs
-from ascend_assets.workflows.analysis import read_run
+from ascend_assets.workflows.analysis import lazy_tables
 
 CUBE_CORES, MHZ = 20, 1650
 PEAK_TFLOPS = CUBE_CORES * MHZ * 8192 / 1e6
@@ -81,18 +80,8 @@ def write_rank(folder, steps, rank=0, numbered=True, clock_us=0, transfers=None)
         writer.writerows(rows)
 
 
-class Tables(dict):
-    """A run's tables, each computed and validated when it is first wanted."""
-
-    def __missing__(self, name):
-        (output,) = (each for each in RUN_OUTPUTS if each.name == name)
-        self[name] = output.compute(self)
-        return self[name]
-
-
 def tables_of(run, lang="en", **row_filter):
-    options = Options(lang=lang, filter=Filter(**row_filter))
-    return Tables(digest=read_run(run, options.filter), options=options)
+    return lazy_tables(run, Options(lang=lang, filter=Filter(**row_filter)))
 
 
 def analysed(folder, *ranks, **options):

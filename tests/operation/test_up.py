@@ -134,6 +134,7 @@ def test_dagster_dev_makes_a_run_and_kernel_evidence_from_the_checkout(tmp_path,
     command = [sys.executable, "-m", "dagster", "dev", "-w", "workspace.yaml", "-p", free_port()]
     with started(command, tmp_path / "dev.log", cwd=checkout, env=os.environ | variables):
         wait_for(lambda: list(states(home).values()) == ["done"] * 2, pause=2)
+    assert states(home)[KEY] == "done"
     assert [piece.marker.job for piece in home.store.complete_kernels()] == ["llm"]
 
 

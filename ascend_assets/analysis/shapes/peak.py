@@ -52,7 +52,7 @@ class Peak:
 def run_peak(digest: Digest, options: Options) -> Peak | None:
     """From the counters, else the device's own description, else the chip that the user named."""
     named = chip_peak(options.chip) if options.chip else None
-    read = {rank: digest.captures[at] for rank, at in digest.ranks["position"].to_dict().items()}
+    read = {rank: digest.of_rank(rank) for rank in digest.ranks.index.tolist()}
     infos = {rank: capture.info for rank, (capture, _) in read.items()}
     chip = next((info.chip for info in infos.values() if info.chip), named.chip if named else None)
     counted = _positive({rank: part.cube_mhz or 0 for rank, (_, part) in read.items()})

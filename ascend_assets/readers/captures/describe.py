@@ -2,7 +2,6 @@
 
 import math
 import time
-from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,12 +12,12 @@ from ascend_assets.model.names import short_hash
 from ascend_assets.readers.captures import archives
 from ascend_assets.readers.captures.choice import Pick
 from ascend_assets.readers.captures.gathered import with_gathered_files
+from ascend_assets.readers.captures.listing import logs_of
 from ascend_assets.readers.captures.metadata import read_metadata
 from ascend_assets.readers.captures.names import archive_stem
 from ascend_assets.readers.captures.scan import scan
 from ascend_assets.readers.captures.sighting import Sighting, Tables, fingerprint
 from ascend_assets.readers.captures.states import aged, diagnose
-from ascend_assets.readers.tables.database import write_ahead_log
 
 _END_BYTES = 16_384
 _SQLITE_MAGIC = b"SQLite format 3\0"
@@ -94,10 +93,9 @@ def _content_key(tables: Tables) -> str:
     if file is None:
         return ""
     ends = _read(file.path, 0) + _read(file.path, max(0, file.size - _END_BYTES))
-    if file in tables.database.files and (log := write_ahead_log(file.path)):
-        # Before its first checkpoint, a database itself is only a header.
-        with suppress(OSError):
-            ends += _read(str(log), max(0, log.stat().st_size - _END_BYTES))
+    # Before its first checkpoint, a database itself is only a header.
+    for log in logs_of([file]) if file in tables.database.files else ():
+        ends += _read(log.path, max(0, log.size - _END_BYTES))
     return short_hash(b"%d %b" % (file.size, ends))
 
 

@@ -32,22 +32,22 @@ def digest_capture(
     return replace(digest, parts=digest.parts | parts, problems=problems)
 
 
-def _digest_kernels(sources: Exports) -> tuple[CaptureDigest, list[Problem]]:
+def _digest_kernels(exports: Exports) -> tuple[CaptureDigest, list[Problem]]:
     """From the kernel table; from another export that has more; else from op_statistic."""
-    capture, row_filter = sources.capture, sources.row_filter
-    source = sources.from_tables(capture.files.kernels)
-    paths = (*capture.files.statistics, *source.statistics_files)
+    capture, row_filter = exports.capture, exports.row_filter
+    export = exports.from_tables(capture.files.kernels)
+    paths = (*capture.files.statistics, *export.statistics_files)
     statistics, statistic_problems = _read_statistics(capture, paths)
-    statistics = [row for row in statistics if row["op_type"] not in source.reading.task_types]
-    if not source.is_whole(expected_calls=_calls(statistics)):
-        source = sources.best_instead_of(source)
+    statistics = [row for row in statistics if row["op_type"] not in export.reading.task_types]
+    if not export.is_whole(expected_calls=_calls(statistics)):
+        export = exports.best_instead_of(export)
 
-    reading = source.reading
+    reading = export.reading
     if reading.counts["compute"]:
         whole = not any(found.severity == "error" for found in statistic_problems)
-        digest = _digest_of_rows(source, statistics if whole else [], row_filter)
-        return digest, [*source.problems, *as_warnings(statistic_problems)]
-    problems = [*source.problems, *statistic_problems, *reading.row_problems()]
+        digest = _digest_of_rows(export, statistics if whole else [], row_filter)
+        return digest, [*export.problems, *as_warnings(statistic_problems)]
+    problems = [*export.problems, *statistic_problems, *reading.row_problems()]
     if statistics:
         return _digest_of_statistics(statistics, row_filter), problems
     if reading.faults and not reading.rows_lost:
@@ -71,8 +71,8 @@ def _read_statistics(capture: Capture, paths: Iterable[Path]) -> tuple[list[Reco
     return records, problems
 
 
-def _digest_of_rows(source: Export, statistics: list[Record], row_filter: Filter) -> CaptureDigest:
-    reading = source.reading
+def _digest_of_rows(export: Export, statistics: list[Record], row_filter: Filter) -> CaptureDigest:
+    reading = export.reading
     parts, problems = reading.finish()
     if statistics:
         comparable = not (row_filter.steps or row_filter.by_name or reading.counts["derived_types"])
@@ -83,7 +83,7 @@ def _digest_of_rows(source: Export, statistics: list[Record], row_filter: Filter
     unexplained = _calls(statistics) - reading.counts["compute"]
     return CaptureDigest(
         parts=parts,
-        source=source.name,
+        source=export.name,
         source_file=reading.first_file,
         rows=reading.rows,
         skipped_rows=reading.rows_lost,

@@ -45,35 +45,35 @@ class Exports:
     on_bytes: Callable[[int], None] | None
 
     def from_tables(self, paths: Sequence[Path]) -> Export:
-        source = Export("kernel_details", KernelReading(self.row_filter, self.threads))
+        export = Export("kernel_details", KernelReading(self.row_filter, self.threads))
         for path in paths:
             name = name_of(self.capture, path)
             try:
                 table = open_table(path, name, [KERNELS, STATISTICS], on_bytes=self.on_bytes)
             except InputError as error:
-                source.problems.append(Problem("unreadable", "error", error.message))
+                export.problems.append(Problem("unreadable", "error", error.message))
                 continue
             if table.layout is STATISTICS:
-                source.statistics_files.append(path)
+                export.statistics_files.append(path)
                 continue
             header = table.dialect.header
             if simplified(header.cells[header.positions["duration_us"]]).startswith("task"):
-                source.name = "op_summary"
+                export.name = "op_summary"
             try:
-                source.reading.read(table.blocks, name, default_device(self.capture, path))
+                export.reading.read(table.blocks, name, default_device(self.capture, path))
             except InputError as error:
-                return self._given_up(source, error)
-        return source
+                return self._given_up(export, error)
+        return export
 
     def from_database(self, path: Path) -> Export:
-        source = Export("database", KernelReading(self.row_filter))
+        export = Export("database", KernelReading(self.row_filter))
         name = name_of(self.capture, path)
         blocks = (partial(_already_parsed, block) for block in database_blocks(path, name))
         try:
-            source.reading.read(blocks, name, default_device(self.capture, path))
+            export.reading.read(blocks, name, default_device(self.capture, path))
         except InputError as error:
-            return self._given_up(source, error)
-        return source
+            return self._given_up(export, error)
+        return export
 
     def best_instead_of(self, damaged: Export) -> Export:
         """The database or the spare table, if one has more rows; else `damaged` after all."""
@@ -92,10 +92,10 @@ class Exports:
             problems.append(problem(check, "warning", file=other.reading.first_file))
         return replace(other, problems=problems)
 
-    def _given_up(self, source: Export, error: InputError) -> Export:
+    def _given_up(self, export: Export, error: InputError) -> Export:
         """Part of a refused file is in the sums by now, and cannot be taken out again."""
-        problems = [*source.problems, Problem("unreadable", "error", error.message)]
-        return replace(source, reading=KernelReading(self.row_filter), problems=problems)
+        problems = [*export.problems, Problem("unreadable", "error", error.message)]
+        return replace(export, reading=KernelReading(self.row_filter), problems=problems)
 
 
 def _already_parsed(block: Block) -> Block:

@@ -88,8 +88,9 @@ def _uri(path: Path, name: str) -> Iterator[str]:
             copy = Path(folder, "copy.db").absolute()
             whole = any(_copy_both(path, log, copy) for _ in range(_COPY_ATTEMPTS))
         except OSError as error:
-            if not (can_open(path) and can_open(log)):
-                raise cannot_read(name + _LOG * can_open(path), error) from None
+            for file, shown in ((path, name), (log, name + _LOG)):
+                if not can_open(file):
+                    raise cannot_read(shown, error) from None
             raise InputError(NOT_COPIED, file=name, cause=cause_of(error)) from None
         if not whole:
             raise InputError("read.half_written_database", file=name)

@@ -4,8 +4,7 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 from ascend_assets.model.names import slug, storable
-from ascend_assets.report.anchors import REPORT_FILE, operator_anchor
-from ascend_assets.report.kernel.page import KERNEL_REPORT_FILE
+from ascend_assets.report.anchors import KERNEL_REPORT_FILE, REPORT_FILE, operator_anchor
 
 FLEET_FILE = "index.html"
 FROM_RESULT = "../../"

@@ -11,6 +11,7 @@ from ascend_assets.model.options import Options
 from ascend_assets.model.tables.kernel.common import KERNEL_EVIDENCE, KERNEL_FINDINGS, KERNEL_HEALTH
 from ascend_assets.model.tables.kernel.printf import PRINTF_RECORDS
 from ascend_assets.report import labels
+from ascend_assets.report.anchors import KERNEL_REPORT_FILE
 from ascend_assets.report.data_table import Cell, DataTable, Fields, Row, data_table, records
 from ascend_assets.report.formats import moment, number, shortened
 from ascend_assets.report.kernel.checks import checks_view
@@ -26,8 +27,6 @@ from ascend_assets.report.kernel.parts import (
 )
 from ascend_assets.report.kernel.simulator import simulator_view
 from ascend_assets.report.page import render
-
-KERNEL_REPORT_FILE = "kernel_report.html"
 
 _FINDINGS_SHOWN = 100
 _NOTES_SHOWN = 20

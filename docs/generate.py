@@ -56,7 +56,8 @@ _SETTINGS_HEAD = """
 
 The home is `--home`, else `ASCEND_ASSETS_HOME`, else your data folder (on Linux,
 `~/.local/share/ascend-assets`). It holds `config.toml`, Dagster's instance and the store.
-`analyze`, `kernel`, `printf` and `npu-check` use no home. Below, a live line is a default and a
+`analyze`, `kernel`, `printf` and `npu-check` use no home, and of its settings only
+`ASCEND_ASSETS_LANG`, as the default of `--lang`. Below, a live line is a default and a
 line after one `#` is an example.
 """
 

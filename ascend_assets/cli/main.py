@@ -50,7 +50,8 @@ def build_app() -> typer.Typer:
     )
     for found in pkgutil.iter_modules(commands.__path__):
         module = importlib.import_module(f"{commands.__name__}.{found.name}")
-        summary = module.command.__doc__.partition("\n")[0]  # Or the list would cut it short.
+        # Or the list would cut it short. Under `python -OO` there is no docstring.
+        summary = (module.command.__doc__ or "").partition("\n")[0]
         app.command(found.name.replace("_", "-"), short_help=summary)(
             reporting_errors(module.command)
         )

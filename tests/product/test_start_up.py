@@ -53,3 +53,9 @@ def test_help_gives_every_summary_whole_and_every_command_an_example(cli):
         f"ascend-assets {name} " in cli(name, "--help").stdout.partition("Example:")[2]
         for name in commands
     )
+
+
+def test_it_starts_where_python_drops_docstrings():
+    command = [sys.executable, "-B", "-OO", "-m", "ascend_assets", "--version"]
+
+    assert subprocess.check_output(command, text=True).startswith("ascend-assets ")

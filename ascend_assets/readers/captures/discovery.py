@@ -16,6 +16,7 @@ from ascend_assets.readers.captures.grouping import group_runs
 from ascend_assets.readers.captures.layout import Layout
 from ascend_assets.readers.captures.names import archive_stem, readable
 from ascend_assets.readers.captures.scan import Scan, resolved_root, scan
+from ascend_assets.readers.kernel.file_names import INSTRUCTION_LOG, NPUCHK_SUFFIX, PRINTF_DUMP
 
 # What a folder without captures is, by a name in it. The first that matches gives the message.
 _NOT_CAPTURES = {
@@ -23,7 +24,7 @@ _NOT_CAPTURES = {
     "cluster_analysis": r"cluster_(step_trace_time\.csv|communication.*\.json|analysis\.db)",
     "kernel_evidence": (
         r"OPPROF_.*|visualize_data\.bin|(OpBasicInfo|.*_(instr|code)_exe).*\.csv"
-        r"|.*instr_(popped_)?log\.dump|asc_kernel_data_.*\.bin|.*_npuchk\.log"
+        f"|{INSTRUCTION_LOG.pattern}|{PRINTF_DUMP.pattern}|.*{re.escape(NPUCHK_SUFFIX)}"
     ),
     "our_output": "|".join(map(re.escape, sorted(OUR_OUTPUTS))),
     "other_archive": r".*\.(rar|7z|zst)",

@@ -104,7 +104,8 @@ class _Database(sqlite3.Connection):
 
 
 @contextmanager
-def _created(path: Path, schema: str) -> Iterator[_Database]:
+def new_tables(path: Path, schema: str) -> Iterator[_Database]:
+    """Create the tables of `schema` in a new or an existing database."""
     with closing(_Database(path)) as database, database:
         database.strings = {}
         database.executescript(f"PRAGMA synchronous = OFF; BEGIN; {schema} COMMIT;")
@@ -117,7 +118,7 @@ def write_main_database(path: Path, timeline: Timeline, process: Process) -> Non
     has_steps = not process.spec.is_mindspore  # MindSpore leaves the whole export to msprof.
     schema = _MAIN_SCHEMA + _HOST_STEP_SCHEMA * has_steps + _COUNTER_SCHEMA * has_counters
     has_host = process.spec.host_trace is not None
-    with _created(path, schema + _FRAMEWORK_SCHEMA * has_host) as database:
+    with new_tables(path, schema + _FRAMEWORK_SCHEMA * has_host) as database:
         _insert_session(database, process)
         if has_host:
             _insert_host_events(database, timeline, process)
@@ -233,7 +234,7 @@ def _insert_counters(database: _Database, rows: Rows, counters: Counters) -> Non
 
 def write_analysis_database(path: Path, sums: RankTotals, process: Process) -> None:
     has_communication = process.spec.level > 0 and process.spec.ranks > 1
-    with _created(path, _STEP_SCHEMA + _COMMUNICATION_SCHEMA * has_communication) as database:
+    with new_tables(path, _STEP_SCHEMA + _COMMUNICATION_SCHEMA * has_communication) as database:
         database.insert("StepTraceTime", step_rows(sums, process.spec, process.device))
         if has_communication:
             _insert_communication(database, sums)

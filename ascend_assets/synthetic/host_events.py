@@ -11,6 +11,7 @@ from typing import Literal, NamedTuple
 from ascend_assets.synthetic.metadata import Process
 from ascend_assets.synthetic.model_code import (
     DATA_LOADER_LINE,
+    DATA_LOADER_OP,
     GC_FUNCTION,
     SYNC_LINE,
     Site,
@@ -25,7 +26,7 @@ _AFTER_STALL_NS = 40_000
 _FIRST_LOADING_NS = 2_000_000
 _SYNC_RETURN_NS = 12_000
 _PROJECT, _PACKAGES = "/work/llm/", "/opt/conda/lib/python3.11/site-packages/"
-_DATA_LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
+
 
 Category = Literal["cpu_op", "python_function", "enqueue", "dequeue", "cann", "GC"]
 
@@ -70,16 +71,14 @@ class _Host:
         self._main, self._autograd, self._launcher = (process.pid + n for n in (0, 5000, 6000))
         self._ops, self._planted = timeline.workload.ops, timeline.planted(process.rank)
         self._sites = timeline.workload.sites(process.rank, record.step.id)
-        self._has_stacks = bool(process.spec.host_trace and process.spec.host_trace.with_stack)
 
     def run(self) -> HostStep:
         record, step = self._record, self._record.step
         is_late = self._planted and self._planted.data_loader_us
         self._load(int(step.start_ns[0]) - (_AFTER_LOADING_NS if is_late else _AHEAD_NS))
-        rows = range(len(step.ops))
         # A forward op has one backward node, which may launch several kernels.
         nodes: dict[int, list[tuple[int, int]]] = {}
-        for at, site in zip(rows, self._sites, strict=False):
+        for at, site in enumerate(self._sites[: len(step.ops)]):
             start_ns = int(step.start_ns[at])
             if self._planted and (stall := stall_ns(site, self._planted)):
                 wait = self._collect_garbage if site.stall == "gc" else self._read_value
@@ -97,7 +96,7 @@ class _Host:
     def _load(self, until_ns: int) -> None:
         start, self.now = self.now + 100, max(until_ns, self.now + 1000)
         self._function("torch/utils/data/dataloader.py(728): __next__", start, self.now)
-        self._op(_DATA_LOADER, start + 100, self.now - 100, DATA_LOADER_LINE)
+        self._op(DATA_LOADER_OP, start + 100, self.now - 100, DATA_LOADER_LINE)
         self._op("aten::empty", start + 200, start + 400, DATA_LOADER_LINE)
 
     def _collect_garbage(self, idle_from_ns: int, until_ns: int) -> None:
@@ -157,11 +156,10 @@ class _Host:
         self._add(HostEvent("cpu_op", name, self._main, start_ns, end_ns, None, self._stack(line)))
 
     def _function(self, name: str, start_ns: int, end_ns: int) -> None:
-        if self._has_stacks:
-            self._add(HostEvent("python_function", name, self._main, start_ns, end_ns))
+        self._add(HostEvent("python_function", name, self._main, start_ns, end_ns))
 
     def _stack(self, line: str) -> tuple[str, ...]:
-        if not (line and self._has_stacks):
+        if not line:
             return ()
         return (
             f"{_PACKAGES}torch/_ops.py(1158): __call__",

@@ -17,7 +17,7 @@ from ascend_assets.synthetic.rows import (
     descriptive_cells,
     scoped_name,
 )
-from ascend_assets.synthetic.timeline import Floats, Ints, Mask, Timeline, Workload
+from ascend_assets.synthetic.timeline import Floats, Ints, Timeline, Workload
 
 _TIMES = ("Start Time(us)", "Duration(us)", "Wait Time(us)")
 _LEVEL0_COLUMNS = ("Step Id", "Name", "Type", "Accelerator Core", *_TIMES, "Block Dim")
@@ -34,17 +34,18 @@ _RENAMED = {
 }
 _CORE_TIMES = {"aic_total_time": "aicore_time(us)", "aiv_total_time": "aiv_time(us)"}
 _TASK_IDS = 65_536
+_NEED_QUOTES = frozenset(',"\r\n')
 
 # The vendor writes times with three decimals, and counters as Python prints a rounded float.
 _PADDED = pa.array([f".{n:03}" for n in range(1000)])
 _SHORTEST = pa.array([str(n / 1000)[1:] for n in range(1000)])
 _RATIOS = pa.array([str(n / 1000) for n in range(1000)])
+# For a small capture, converting these in each call would take longer than the call.
+_NOTHING, _ABSENT = pa.scalar(""), pa.scalar(NOT_AVAILABLE)
 
 
 def csv_cell(text: str) -> str:
-    if any(special in text for special in ',"\r\n'):
-        return '"' + text.replace('"', '""') + '"'
-    return text
+    return text if _NEED_QUOTES.isdisjoint(text) else '"' + text.replace('"', '""') + '"'
 
 
 class KernelTable:
@@ -54,7 +55,7 @@ class KernelTable:
         self._has_counters = np.array([bool(op.ratios) for op in workload.ops])
         described = [descriptive_cells(op, self._spec) for op in workload.ops]
         self._cells = {
-            column: pa.array([csv_cell(cells[column]) for cells in described])
+            column: pa.array([csv_cell(cells[column]) for cells in described], pa.string())
             for column in described[0]
         }
 
@@ -68,7 +69,7 @@ class KernelTable:
                     if file.tell() == 0:
                         file.write(",".join(columns).encode() + b"\n")
                     whole = pa.ListArray.from_arrays([0, len(part)], part)
-                    file.write(pc.binary_join(whole, "")[0].as_buffer())
+                    file.write(pc.binary_join(whole, _NOTHING)[0].as_buffer())
 
     def _in_dialect(self, columns: dict[str, pa.Array]) -> dict[str, pa.Array]:
         layout = self._spec.layout
@@ -81,16 +82,16 @@ class KernelTable:
         }
 
     def _columns(self, rows: Rows, rank: int) -> dict[str, pa.Array]:
-        ops, count = pa.array(rows.ops), len(rows.ops)
+        ops, count, is_collective = pa.array(rows.ops), len(rows.ops), pa.array(rows.is_collective)
         cells = {column: values.take(ops) for column, values in self._cells.items()}
         names = pa.array([scoped_name(c.name, c.op, self._spec) for c in rows.calls], pa.string())
-        cells["Name"] = pc.replace_with_mask(cells["Name"], pa.array(rows.is_collective), names)
+        cells["Name"] = pc.replace_with_mask(cells["Name"], is_collective, names)
         return {
             "Step Id": _integers(rows.step_ids),
             "Device_id": pa.repeat(str(self._spec.device(rank)), count),
             "Model ID": pa.repeat(str(NO_MODEL), count),
-            "Task ID": _absent_where(rows.is_collective, _integers(rows.numbers % _TASK_IDS)),
-            "Stream ID": _absent_where(rows.is_collective, pa.repeat(str(COMPUTE_STREAM), count)),
+            "Task ID": pc.if_else(is_collective, _ABSENT, _integers(rows.numbers % _TASK_IDS)),
+            "Stream ID": pc.if_else(is_collective, _ABSENT, str(COMPUTE_STREAM)),
             **{column: cells.pop(column) for column in _BEFORE_TIMES},
             "Start Time(us)": _joined(_thousandths(rows.start_ns, _PADDED), "\t"),
             "Duration(us)": _thousandths(rows.duration_ns, _PADDED),
@@ -111,8 +112,8 @@ class KernelTable:
         chip_cycles = self._spec.cube_cores * self._spec.clock_mhz * rows.duration_ns / 1000
         percent = 100 * counters["aic_total_cycles"] / chip_cycles.clip(min=1)
         columns["cube_utilization(%)"] = _thousandths(np.rint(percent * 1000), _PADDED)
-        uncounted = ~self._has_counters[rows.ops]
-        return {name: _absent_where(uncounted, cells) for name, cells in columns.items()}
+        counted = pa.array(self._has_counters[rows.ops])
+        return {name: pc.if_else(counted, cells, _ABSENT) for name, cells in columns.items()}
 
 
 def _slices(lines: pa.Array, first_row: int, slice_rows: int) -> Iterator[tuple[int, pa.Array]]:
@@ -134,8 +135,4 @@ def _thousandths(values: Ints | Floats, decimals: pa.Array) -> pa.Array:
 
 
 def _joined(left: pa.Array, right: pa.Array | str) -> pa.Array:
-    return pc.binary_join_element_wise(left, right, "")
-
-
-def _absent_where(absent: Mask, cells: pa.Array) -> pa.Array:
-    return pc.if_else(pa.array(absent), NOT_AVAILABLE, cells)
+    return pc.binary_join_element_wise(left, right, _NOTHING)

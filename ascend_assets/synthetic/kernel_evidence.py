@@ -2,13 +2,16 @@
 
 import struct
 from collections.abc import Iterator
+from dataclasses import replace
 from pathlib import Path
 
 from ascend_assets.core.files import write_files
 from ascend_assets.synthetic import kernel_printf as dumps
 from ascend_assets.synthetic import kernel_simulator as sim
 
-SOURCE_FILE = "op_kernel/synthetic_kernel.cpp"
+_SOURCE_FILE = "op_kernel/synthetic_kernel.cpp"
+_SIMULATED = "OPPROF_20260101120000_SYNTHETICSIMULAT"
+_MEASURED = "OPPROF_20260101121000_SYNTHETICONBOARD"
 _SOURCE = """\
 // Synthetic: this file was never compiled. It gives the reports some lines to quote.
 for (int32_t row = 0; row < rows; row++) {
@@ -43,17 +46,16 @@ _TILE_CYCLES = 16_000
 
 def write_kernel_evidence(folder: Path, kernel_name: str) -> None:
     """Write a simulation, on-board tables, a checker's log, printf dumps and the source."""
-    simulated = f"OPPROF_20260101120000_SYNTHETICSIMULAT/{kernel_name}/0"
-    measured = "OPPROF_20260101121000_SYNTHETICONBOARD"
+    simulated = f"{_SIMULATED}/{kernel_name}/0"
     sub_cores = {f"core{core}.veccore0": list(_program(rows)) for core, rows in enumerate(_ROWS)}
     idle = {f"core{core}.cubecore0": list(_program(0)) for core in range(len(_ROWS))}
     logs, trace = sim.dump_files(sub_cores | idle), sim.trace_file(sub_cores["core0.veccore0"])
     files = {
-        SOURCE_FILE: _SOURCE.encode(),
+        _SOURCE_FILE: _SOURCE.encode(),
         **{f"{simulated}/dump/{name}": log for name, log in logs.items()},
         f"{simulated}/simulator/core0.veccore0/trace.json": trace,
-        f"{measured}/OpBasicInfo.csv": _basic_info(kernel_name, "vector", 21.5, len(_ROWS)),
-        f"{measured}/PipeUtilization.csv": _pipe_utilization().encode(),
+        f"{_MEASURED}/OpBasicInfo.csv": _basic_info(kernel_name, "vector", 21.5, len(_ROWS)),
+        f"{_MEASURED}/PipeUtilization.csv": _pipe_utilization().encode(),
         "npu-check.log": _check_log(kernel_name).encode(),
     }
     for core, rows in enumerate(_ROWS):
@@ -68,7 +70,7 @@ def _program(rows: int) -> Iterator[sim.Execution]:
     for _ in range(rows):
         now += 200
         for line, execution in _one_row(now):
-            yield sim.at_line(execution, f"/synthetic/{SOURCE_FILE}", line)
+            yield replace(execution, code=f"/synthetic/{_SOURCE_FILE}:{line}")
         now += _ROW_CYCLES - 200
     yield sim.end_of_kernel(40, now + 200)
 
@@ -98,8 +100,7 @@ def write_matmul_evidence(folder: Path, kernel_name: str, call_us: float, factor
 
     Its loads no longer overlap the cube's work, which makes it `factor` times as slow.
     """
-    simulated = f"OPPROF_20260101120000_SYNTHETICSIMULAT/{kernel_name}/0"
-    measured = "OPPROF_20260101121000_SYNTHETICONBOARD"
+    simulated = f"{_SIMULATED}/{kernel_name}/0"
     cycles = round(call_us * sim.CLOCK_MHZ)
     program, sub_cores = list(_matmul_program(cycles, factor)), {}
     for core in range(_SIMULATED_CORES):
@@ -116,11 +117,11 @@ def write_matmul_evidence(folder: Path, kernel_name: str, call_us: float, factor
     table = header + "".join(f"{block},{counters}" for block in range(_MATMUL_CORES))
     tiling = dumps.printf("synthetic tiling: tiles=%d buffers=%d\n", cycles // _TILE_CYCLES, 1)
     files = {
-        SOURCE_FILE: _MATMUL_SOURCE.encode(),
+        _SOURCE_FILE: _MATMUL_SOURCE.encode(),
         **{f"{simulated}/dump/{name}": log for name, log in sim.dump_files(sub_cores).items()},
         f"{simulated}/simulator/core0.cubecore0/trace.json": sim.trace_file(program),
-        f"{measured}/OpBasicInfo.csv": _basic_info(kernel_name, "cube", call_us, _MATMUL_CORES),
-        f"{measured}/PipeUtilization.csv": table.encode(),
+        f"{_MEASURED}/OpBasicInfo.csv": _basic_info(kernel_name, "cube", call_us, _MATMUL_CORES),
+        f"{_MEASURED}/PipeUtilization.csv": table.encode(),
         "npu-check.log": _check_log(kernel_name).encode(),
         "printf/20260101122000/asc_kernel_data_aiv_0.bin": dumps.fifo_dump([tiling], 0),
     }
@@ -141,7 +142,7 @@ def _matmul_program(cycles: int, factor: float) -> Iterator[sim.Execution]:
             (6, sim.wait(13, "CUBE", "MTE1", start, in_l0)),
             (7, sim.Execution(14, "CUBE", "MMAD", f"Id:{start}", in_l0, end)),
         ):
-            yield sim.at_line(execution, f"/synthetic/{SOURCE_FILE}", line)
+            yield replace(execution, code=f"/synthetic/{_SOURCE_FILE}:{line}")
     yield sim.end_of_kernel(40, 2000 + tiles * length)
 
 
@@ -169,12 +170,12 @@ def _check_log(kernel_name: str) -> str:
     return f"""\
 synthetic application: done
 ========= ERROR:[MEMCHECK] Invalid GM write of size 8192 bytes
-=========     at CopyOut+0x0 in {SOURCE_FILE}:9
+=========     at CopyOut+0x0 in {_SOURCE_FILE}:9
 =========     by aicore (0) type (AIV) block (0) pipe (PIPE_MTE3)
 =========     Address 0x120000060000 is out of bounds
 =========  Device Frames:
-=========     #0 CopyOut in {SOURCE_FILE}:9:5
-=========     #1 {kernel_name} in {SOURCE_FILE}:2:1
+=========     #0 CopyOut in {_SOURCE_FILE}:9:5
+=========     #1 {kernel_name} in {_SOURCE_FILE}:2:1
 ========= MEMCHECK SUMMARY: 1 errors, 0 warnings, 0 infos, 0 leaks
 ========= ERROR SUMMARY: 1 errors
 =========     MEMCHECK: 1 errors

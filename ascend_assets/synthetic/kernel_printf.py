@@ -2,8 +2,7 @@
 
 import struct
 from collections.abc import Sequence
-
-from ascend_assets.kernel_tools.printf.record_types import DumpLayout
+from typing import Literal
 
 Argument = int | float | str
 
@@ -35,7 +34,7 @@ def printf(
     *arguments: Argument,
     block: int = 0,
     failed: bool = False,
-    layout: DumpLayout = "fifo",
+    layout: Literal["fifo", "workspace"] = "fifo",
 ) -> bytes:
     """A SIMD printf, or an assert that `failed`."""
     origin = struct.pack("<I4x", block) if layout == "fifo" else b""

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 CLOCK_MHZ = 1800
 ALL_LANES = (1 << 64) - 1
@@ -81,10 +81,6 @@ def scalar(position: int, name: str, start: int, end: int) -> Execution:
 
 def end_of_kernel(position: int, cycle: int) -> Execution:
     return Execution(position, "FLOWCTRL", "END", "", cycle, cycle)
-
-
-def at_line(execution: Execution, file: str, line: int) -> Execution:
-    return replace(execution, code=f"{file}:{line}")
 
 
 def dump_files(sub_cores: Mapping[str, Sequence[Execution]]) -> dict[str, bytes]:

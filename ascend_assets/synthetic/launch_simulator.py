@@ -22,6 +22,8 @@ from ascend_assets.synthetic.launch_job import (
     LaunchJob,
     Program,
 )
+from ascend_assets.synthetic.model_code import DATA_LOADER_OP
+from ascend_assets.synthetic.rows import microseconds_text
 
 _WARM_UP_STEPS = 2
 _QUEUE_LENGTH = 1024
@@ -31,7 +33,6 @@ _ROLES = ("dp", "tp", "pp")
 _CORES = {"MatMulV3": "AI_CORE", "Index": "AI_CPU"}
 _PROCESSES = {1: "Python", 2: "CANN", 3: "Ascend Hardware", 4: "HCCL"}
 _THREAD = {"Thread Id": 1}
-_LOADER = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 
 
 class Task(NamedTuple):
@@ -82,17 +83,14 @@ def _run(
                     host_us = max(host_us, drained_us) + _SYNC_RETURN_US
                 recording.host_calls += [(each.what, before_us, host_us)] * (step >= 0)
                 continue
-            if starts[0] > host_us:  # The queue is full, so the host waits for the NPU.
-                host_us = starts[0]
+            host_us = max(host_us, starts[0])  # If the queue is full, the host waits for the NPU.
             host_us += job.launch_us * host_factor * random.lognormvariate(0, 10 * job.noise)
             if isinstance(each, Kernel):
-                start_us = max(
-                    host_us + _LATENCY_US, compute_us + _GAP_US * (0.5 + random.random())
-                )
+                ready_us = compute_us + _GAP_US * (0.5 + random.random())
+                start_us = max(host_us + _LATENCY_US, ready_us)
                 factor = job.op_factors.get(each.op_type, 1) * job.rank_factors.get(rank, 1)
-                compute_us = end_us = start_us + each.duration_us * factor * random.gauss(
-                    1, job.noise
-                )
+                noise = random.gauss(1, job.noise)
+                compute_us = end_us = start_us + each.duration_us * factor * noise
             else:
                 ready_us = max(compute_us, streams[each.role]) + _EVENT_US
                 start_us = max(host_us + _LATENCY_US, ready_us)
@@ -101,12 +99,9 @@ def _run(
                 arrivals[call].append(start_us)
                 while len(arrivals[call]) < len(each.members):
                     yield
-                transfer_us = each.transfer_us * Random(f"{job.seed} {call}").gauss(
-                    1, 3 * job.noise
-                )
-                streams[each.role] = end_us = (
-                    max(arrivals[call]) + transfer_us + 3 * random.random()
-                )
+                transfer_noise = Random(f"{job.seed} {call}").gauss(1, 3 * job.noise)
+                done_us = max(arrivals[call]) + each.transfer_us * transfer_noise
+                streams[each.role] = end_us = done_us + 3 * random.random()
                 compute_us = end_us if each.blocks else compute_us
             starts.append(start_us)
             if step >= 0:
@@ -138,9 +133,8 @@ def write_job(folder: Path, job: LaunchJob, *, with_host: bool = False) -> None:
             writer.writeheader()
             writer.writerows(sorted(rows, key=lambda row: row["Start Time(us)"]))
         if with_host:
-            (output / "trace_view.json").write_text(
-                json.dumps([*_events(recording, rows, clock_ns)])
-            )
+            events = list(_events(recording, rows, clock_ns))
+            (output / "trace_view.json").write_text(json.dumps(events))
 
 
 def _metadata(job: LaunchJob, rank: int) -> dict[str, Any]:
@@ -208,39 +202,23 @@ def _events(
         yield {"ph": "M", "name": "process_name", "pid": pid, "tid": 0, "args": {"name": name}}
     for what, start_us, end_us in recording.host_calls:
         if end_us > start_us:
-            yield span(
-                1, _LOADER if what == "load" else "aten::item", start_us, end_us, cat="cpu_op"
-            )
+            name = DATA_LOADER_OP if what == "load" else "aten::item"
+            yield span(1, name, start_us, end_us, cat="cpu_op")
         if what == "sync":
-            yield span(
-                2,
-                "AscendCL@aclrtSynchronizeStream",
-                start_us,
-                end_us,
-                args=_THREAD | {"connection_id": 2**30},
-            )
+            unlinked = _THREAD | {"connection_id": 2**30}
+            yield span(2, "AscendCL@aclrtSynchronizeStream", start_us, end_us, args=unlinked)
     for number, (task, row) in enumerate(zip(recording.tasks, rows, strict=True)):
         link, pid = {"connection_id": number}, 4 if isinstance(task.work, Collective) else 3
         op = span(1, f"aten::{task.work.op_type}", task.op_us, task.launched_us, cat="cpu_op")
-        kernel = span(
-            pid, row["Name"], task.start_us, task.end_us, args=link | {"Task Type": "AI_CORE"}
-        )
+        facts = link | {"Task Type": "AI_CORE"}
+        kernel = span(pid, row["Name"], task.start_us, task.end_us, args=facts)
         launch_us = max(task.launched_us - 1, task.op_us)
-        yield from (
-            op,
-            kernel,
-            span(2, "Node@launch", launch_us, task.launched_us, args=_THREAD | link),
-        )
+        launch = span(2, "Node@launch", launch_us, task.launched_us, args=_THREAD | link)
+        yield from (op, kernel, launch)
+        flow = {"name": "async_npu", "cat": "async_npu", "id": int(kernel["ts"].replace(".", ""))}
         for end, event in (("s", op), ("f", kernel)):
-            flow = {
-                "ph": end,
-                "name": "async_npu",
-                "cat": "async_npu",
-                "id": int(kernel["ts"].replace(".", "")),
-            }
-            yield flow | {key: event[key] for key in ("pid", "tid", "ts")}
+            yield {"ph": end, **flow, **{key: event[key] for key in ("pid", "tid", "ts")}}
 
 
 def _time(clock_ns: int, time_us: float) -> str:
-    nanoseconds = clock_ns + round(time_us * 1000)
-    return f"{nanoseconds // 1000}.{nanoseconds % 1000:03}"
+    return microseconds_text(clock_ns + round(time_us * 1000))

@@ -1,15 +1,14 @@
 """The link matrix, as `communication_matrix.json` or in the vendor's analysis database."""
 
 import json
-import sqlite3
 from collections import defaultdict
 from collections.abc import Iterator
-from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from ascend_assets.synthetic.database import new_tables
 from ascend_assets.synthetic.spec import RunSpec
 from ascend_assets.synthetic.summaries import kind_of
 from ascend_assets.synthetic.timeline import Call
@@ -28,7 +27,7 @@ _NOISE = 0.015
 _SCHEMA = """
 CREATE TABLE CommAnalyzerMatrix (hccl_op_name TEXT, group_name TEXT, src_rank TEXT, dst_rank TEXT,
     transport_type TEXT, transit_size NUMERIC, transit_time NUMERIC, bandwidth NUMERIC, step TEXT,
-    type TEXT, op_name TEXT)
+    type TEXT, op_name TEXT);
 """
 
 
@@ -49,9 +48,8 @@ def add_matrix_to_database(path: Path, sums: RankTotals, spec: RunSpec, rank: in
         for step, kind, key, links in _entries(sums, spec, rank)
         for pair, link in links.items()
     ]
-    with closing(sqlite3.connect(path)) as database, database:
-        database.executescript(f"PRAGMA synchronous = OFF; {_SCHEMA}")
-        database.executemany(f"INSERT INTO CommAnalyzerMatrix VALUES ({'?,' * 10}?)", rows)
+    with new_tables(path, _SCHEMA) as database:
+        database.insert("CommAnalyzerMatrix", rows)
 
 
 def _entries(sums: RankTotals, spec: RunSpec, rank: int) -> Iterator[tuple[str, str, str, Links]]:

@@ -1,13 +1,13 @@
 """The memory tables of a training job, as CSV files or in the database, with an optional leak."""
 
-import sqlite3
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
+from ascend_assets.synthetic.database import new_tables
+from ascend_assets.synthetic.rows import microseconds_text
 from ascend_assets.synthetic.timeline import Step, Timeline
 
 LEAKING_OP = "aten::clone"
@@ -59,9 +59,8 @@ class Allocator:
         self.records: list[tuple[int, int, int]] = []
         for time_ns, change, block in sorted(events, key=lambda event: event[0]):
             allocated += change
-            reserved = max(
-                reserved, -(-(allocated + spec.memory.unused_bytes) // _SEGMENT) * _SEGMENT
-            )
+            segments = -(-(allocated + spec.memory.unused_bytes) // _SEGMENT)
+            reserved = max(reserved, segments * _SEGMENT)
             self.records.append((time_ns, allocated, reserved))
             if change > 0:
                 block.totals = allocated, reserved
@@ -130,14 +129,10 @@ class Allocator:
                 for module, size in ((3, HCCL_BYTES), (7, _RUNTIME_BYTES))
             ],
         }
-        with closing(sqlite3.connect(path)) as database, database:
-            database.executescript(f"PRAGMA synchronous = OFF; {_SCHEMA}")
+        with new_tables(path, _SCHEMA) as database:
             for table, rows in tables.items():
-                places = "?," * len(rows[0])
-                database.executemany(f"INSERT INTO {table} VALUES ({places}{self.device})", rows)
-            database.executemany(
-                "INSERT INTO STRING_IDS (value, id) VALUES (?, ?)", strings.items()
-            )
+                database.insert(table, ((*row, self.device) for row in rows))
+            database.insert("STRING_IDS", ((id_, text) for text, id_ in strings.items()))
 
 
 def _blocks(timeline: Timeline, rank: int) -> Iterator[_Block]:
@@ -176,7 +171,7 @@ def _host_clock(step: Step, random: np.random.Generator) -> Callable[[float], in
 
 
 def _us(time_ns: int | None) -> str:
-    return "" if time_ns is None else f"{time_ns // 1000}.{time_ns % 1000:03}\t"
+    return "" if time_ns is None else f"{microseconds_text(time_ns)}\t"
 
 
 def _csv(header: str, lines: Sequence[str]) -> str:

@@ -7,6 +7,7 @@ from typing import Literal
 from ascend_assets.synthetic.spec import HostTrace, RunSpec
 from ascend_assets.synthetic.transformer import Op, layer_kernels
 
+DATA_LOADER_OP = "enumerate(DataLoader)#_MultiProcessingDataLoaderIter.__next__"
 DATA_LOADER_LINE = "train.py(112): train"
 SYNC_LINE = "train.py(87): log_grad_norm"
 GC_FUNCTION = "model.py(30): collect_router_stats"

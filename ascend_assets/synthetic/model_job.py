@@ -22,7 +22,12 @@ from ascend_assets.synthetic.model_kernels import (
     small_op,
     training_step,
 )
-from ascend_assets.synthetic.rows import NO_MODEL, NOT_AVAILABLE, descriptive_cells
+from ascend_assets.synthetic.rows import (
+    NO_MODEL,
+    NOT_AVAILABLE,
+    descriptive_cells,
+    microseconds_text,
+)
 from ascend_assets.synthetic.run import backdate, write_collected
 from ascend_assets.synthetic.spec import RunSpec
 from ascend_assets.synthetic.transformer import fp32
@@ -134,17 +139,14 @@ def _scheduled(job: ModelJob, now_ns: int) -> Iterator[Row]:
             phase = "other" if isinstance(job.work, Training) else launches[0].phase
             launches += [Launch(small_op(name, fp32(8)), phase) for name in _LOGGING]
         for launch in launches:
-            factors = (job.slower.get(key, 1) for key in (launch.phase, launch.component))
-            factor = prod(factors) * (
-                1 if launch.layer is None else job.slower.get(launch.layer, 1)
-            )
+            keys = launch.phase, launch.component, launch.layer
+            factor = prod(job.slower.get(key, 1) for key in keys if key is not None)
             duration_ns = round(launch.op.nanoseconds * factor * chance.lognormvariate(0, noise))
             yield Row(step, launch, now_ns, duration_ns, in_graph)
             if chance.random() < job.side_stream_share:
                 beside = launch._replace(op=copy, on_side_stream=True)
-                yield Row(
-                    step, beside, now_ns + duration_ns // 2, min(duration_ns // 3, 900), False
-                )
+                length_ns = min(duration_ns // 3, 900)
+                yield Row(step, beside, now_ns + duration_ns // 2, length_ns, False)
             gap_ns = _GRAPH_GAP_NS if in_graph else _EAGER_GAP_NS
             now_ns += duration_ns + round(chance.expovariate(1 / gap_ns))
         now_ns += round(_BETWEEN_STEPS_NS * chance.lognormvariate(0, 0.05))
@@ -171,6 +173,6 @@ def _write_table(file: Path, job: ModelJob, rows: list[Row]) -> None:
             writer.writerow(
                 [step_ids + row.step] * job.step_ids
                 + [47 if row.in_graph else NO_MODEL, NOT_AVAILABLE if op.group else stream]
-                + [f"{row.start_ns // 1000}.{row.start_ns % 1000:03}\t", row.duration_ns / 1000]
+                + [f"{microseconds_text(row.start_ns)}\t", row.duration_ns / 1000]
                 + list(cells.values())
             )

@@ -5,7 +5,7 @@ plain step for many ranks, this varies the model and each step.
 """
 
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cache
 from typing import Literal, NamedTuple
 
 from ascend_assets.synthetic.spec import RunSpec
@@ -64,22 +64,24 @@ def _ids(*shape: int) -> Tensor:
     return Tensor(shape, "INT64")
 
 
-@lru_cache(maxsize=4096)
+@cache
 def small_op(op_type: str, *inputs: Tensor) -> Op:
     return vector_op(_CHIP, op_type, [*inputs], [*inputs[:1]])
 
 
-@lru_cache(maxsize=4096)
+@cache
 def _linear(m: int, k: int, n: int, transposed: str = "b") -> Op:
     """With few tokens, a matmul takes as long as its weight takes to read."""
     op = matmul_op(_CHIP, "MatMulV2", (m, k, n), transposed)
     return replace(op, nanoseconds=max(op.nanoseconds, 3000 + 2 * k * n / _WEIGHT_BYTES_PER_NS))
 
 
+@cache
 def _timed(op_type: str, nanoseconds: float, *inputs: Tensor) -> Op:
     return replace(small_op(op_type, *inputs), nanoseconds=nanoseconds, core="MIX_AIC")
 
 
+@cache
 def _experts(tokens: int, k: int, n: int) -> Op:
     op, rows = _linear(tokens * _TOP_K, k, n), tokens * _TOP_K
     inputs = bf16(rows, k), bf16(_EXPERTS, k, n), *[bf16()] * 5, _ids(_EXPERTS)
@@ -88,6 +90,17 @@ def _experts(tokens: int, k: int, n: int) -> Op:
     return replace(op, op_type="GroupedMatmul", name=name, inputs=inputs, nanoseconds=nanoseconds)
 
 
+def _mlp(tokens: int) -> list[Op]:
+    activation = small_op("SwiGlu", bf16(tokens, 2 * FFN))
+    return [_linear(tokens, HIDDEN, 2 * FFN), activation, _linear(tokens, FFN, HIDDEN)]
+
+
+def _expert_mlp(tokens: int) -> list[Op]:
+    up, down = _experts(tokens, HIDDEN, 2 * EXPERT_FFN), _experts(tokens, EXPERT_FFN, HIDDEN)
+    return [up, small_op("SwiGlu", bf16(tokens * _TOP_K, 2 * EXPERT_FFN)), down]
+
+
+@cache
 def _lookup(table: Tensor, rows: int) -> Op:
     op = vector_op(_CHIP, "GatherV2", [bf16(rows, table.shape[1])], [bf16(rows, table.shape[1])])
     return replace(op, inputs=(table, _ids(rows), _ids(1)))
@@ -113,13 +126,13 @@ def _all_reduce(model: Model, tokens: int) -> list[Op]:
 
 def serving_step(model: Model, batch: Batch, drafts: int) -> list[Launch]:
     """Input preparation, the model and the sampler, and then `drafts` passes through one layer."""
-    tokens, phase = batch.tokens, batch.phase
+    phase, tokens, sequences = batch
     prepare = [small_op("Fill", _ids(1)), small_op("_compute_slot_mapping_kernel", _ids(tokens))]
     prepare += [small_op("Cast", _ids(tokens)), small_op("Range", _ids(1))] * (phase != "decode")
     launches = _labelled(prepare, phase, "other") + _serving_pass(model, batch)
     draft = replace(model, layers=1, moe_layers=min(model.moe_layers, 1))
     for _ in range(drafts):
-        guess = _serving_pass(draft, Batch("decode", batch.sequences, batch.sequences))
+        guess = _serving_pass(draft, Batch("decode", sequences, sequences))
         launches += [each._replace(phase=phase, layer=None) for each in guess]
     return launches
 
@@ -132,8 +145,7 @@ def _serving_pass(model: Model, batch: Batch) -> list[Launch]:
         norm = add_norm if layer else small_op("RmsNorm", x, gamma)
         launches += _labelled([norm, *_serving_attention(model, batch)], phase, "attention", layer)
         name = _feed_forward_name(model, layer)
-        half = [_linear(tokens, HIDDEN, 2 * FFN), small_op("SwiGlu", bf16(tokens, 2 * FFN))]
-        half.append(_linear(tokens, FFN, HIDDEN))
+        half = _mlp(tokens)
         if name == "moe":
             chosen, rows = _ids(tokens, _TOP_K), tokens * _TOP_K
             transfer_ns = 30_000 + rows * HIDDEN / 50
@@ -141,9 +153,7 @@ def _serving_pass(model: Model, batch: Batch) -> list[Launch]:
                 _linear(tokens, HIDDEN, 128),
                 small_op("MoeGatingTopK", bf16(tokens, 128)),
                 _timed("MoeDistributeDispatchV2", transfer_ns, x, chosen),
-                _experts(tokens, HIDDEN, 2 * EXPERT_FFN),
-                small_op("SwiGlu", bf16(rows, 2 * EXPERT_FFN)),
-                _experts(tokens, EXPERT_FFN, HIDDEN),
+                *_expert_mlp(tokens),
                 _timed("MoeDistributeCombineV2", transfer_ns, bf16(rows, HIDDEN), chosen),
             ]
         launches += _labelled([add_norm, *half, *_all_reduce(model, tokens)], phase, name, layer)
@@ -222,8 +232,7 @@ def _halves(model: Model, layer: int, tokens: int) -> tuple[list[Op], list[Op]]:
         *core * (1 + model.latent_attention),
         _linear(tokens, _HEADS * _HEAD_SIZE, HIDDEN),
     ]
-    half = [_linear(tokens, HIDDEN, 2 * FFN), small_op("SwiGlu", bf16(tokens, 2 * FFN))]
-    half.append(_linear(tokens, FFN, HIDDEN))
+    half = _mlp(tokens)
     if _feed_forward_name(model, layer) == "moe":
         rows = tokens * _TOP_K
         half = [
@@ -231,9 +240,7 @@ def _halves(model: Model, layer: int, tokens: int) -> tuple[list[Op], list[Op]]:
             small_op("SoftmaxV2", fp32(tokens, 128)),
             small_op("TopKV2", fp32(tokens, 128)),
             small_op("MoeTokenPermute", x),
-            _experts(tokens, HIDDEN, 2 * EXPERT_FFN),
-            small_op("SwiGlu", bf16(rows, 2 * EXPERT_FFN)),
-            _experts(tokens, EXPERT_FFN, HIDDEN),
+            *_expert_mlp(tokens),
             small_op("MoeTokenUnpermute", bf16(rows, HIDDEN)),
         ]
     reduce = _all_reduce(model, tokens)

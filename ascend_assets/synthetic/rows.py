@@ -65,6 +65,11 @@ def _grouped(steps: Iterator[Step]) -> Iterator[list[Step]]:
         yield group
 
 
+def microseconds_text(nanoseconds: int) -> str:
+    """With three decimals. A float cannot hold all the digits of an epoch time."""
+    return f"{nanoseconds // 1000}.{nanoseconds % 1000:03}"
+
+
 def scoped_name(name: str, op: Op, spec: RunSpec) -> str:
     """MindSpore's CSV puts the framework's operator before each name, collectives too."""
     return f"Default/{op.op_type}-op0/{name}" if spec.layout == "mindspore" else name

@@ -172,8 +172,9 @@ def _cut(kernel_file: Path, timeline: Timeline, rank: int) -> RankTotals:
 
 
 def _write(folder: Path, files: Mapping[str, str]) -> None:
+    for subfolder in {name.rpartition("/")[0] for name in files}:
+        (folder / subfolder).mkdir(parents=True, exist_ok=True)
     for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_bytes(text.encode())
 
 

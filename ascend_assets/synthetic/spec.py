@@ -68,14 +68,9 @@ class HostTrace:
     sync_us: float = 0.0
     """How long it has no work after an `.item()` before each weight update."""
     slow_module: str | None = None
-    """Such as `Linear_2`. Its kernels take `slow_factor` times as long, forward and backward."""
-    slow_factor: float = 2.0
+    """Such as `Linear_2`. Its kernels take twice as long, forward and backward."""
     ranks: tuple[int, ...] | None = None
     """The ranks with those faults. None: every rank."""
-    with_stack: bool = True
-
-    def hits(self, rank: int) -> bool:
-        return self.ranks is None or rank in self.ranks
 
 
 @dataclass(frozen=True)
@@ -100,8 +95,6 @@ class RunSpec:
     """Default: synthetic-000, synthetic-001 and so on."""
     container_names: bool = False
     """Record a container's id as each host's name. It differs from run to run."""
-    host_ids: bool = True
-    """Record each host's `hostUid`. Otherwise it is 0, as where the profiler cannot tell it."""
     clock_skews: tuple[int, ...] = ()
     """By how many seconds each host's clock is ahead. Default: 0."""
     first_device: int = 0
@@ -234,8 +227,7 @@ class RunSpec:
         return sha256(f"{self.host(rank)} {self.started}".encode()).hexdigest()[:12]
 
     def host_id(self, rank: int) -> str:
-        digest = sha256(self.host(rank).encode()).digest()
-        return str(int.from_bytes(digest[:8])) if self.host_ids else "0"
+        return str(int.from_bytes(sha256(self.host(rank).encode()).digest()[:8]))
 
     def clock_skew(self, rank: int) -> int:
         return self.clock_skews[rank // self.ranks_per_host] if self.clock_skews else 0

@@ -165,7 +165,7 @@ class Timeline:
     def planted(self, rank: int) -> HostTrace | None:
         """The faults on the rank's host."""
         trace = self.spec.host_trace
-        return trace if trace and trace.hits(rank) else None
+        return trace if trace and (trace.ranks is None or rank in trace.ranks) else None
 
     def loading_ns(self, rank: int) -> int:
         return round(1000 * planted.data_loader_us) if (planted := self.planted(rank)) else 0
@@ -193,7 +193,7 @@ class Timeline:
             code = self.workload.sites(rank, step_id)
             stalls_ns = [stall_ns(site, planted) for site in code]
             if planted.slow_module:
-                drawn[[site.module == planted.slow_module for site in code]] *= planted.slow_factor
+                drawn[[site.module == planted.slow_module for site in code]] *= 2
         durations = np.where(self.workload.is_collective[ops], 0, drawn).astype(np.int64)
 
         gaps = 20 + random.exponential(_MEAN_LAUNCH_GAP_NS, len(ops)) + stalls_ns

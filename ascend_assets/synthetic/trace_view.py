@@ -8,7 +8,7 @@ from pathlib import Path
 
 from ascend_assets.synthetic.host_events import HostEvent, HostStep, host_steps
 from ascend_assets.synthetic.metadata import Process
-from ascend_assets.synthetic.rows import COMPUTE_STREAM, NO_MODEL
+from ascend_assets.synthetic.rows import COMPUTE_STREAM, NO_MODEL, microseconds_text
 from ascend_assets.synthetic.timeline import Timeline
 
 _CANN, _HARDWARE, _HCCL, _COUNTERS, _GC = (3_170_820_000 + 32 * n for n in range(5))
@@ -70,9 +70,10 @@ def _device_events(host: HostStep, timeline: Timeline, process: Process) -> Iter
         if op.group:  # Another stream waits from the same moment on. That is no work.
             wait = task._replace(name="EVENT_WAIT", thread=4, end_ns=task.end_ns + 30_000)
             yield _interval(wait, _HARDWARE, f'{facts}, "connection_id": {_OTHER_CALL}')
+        time = microseconds_text(start)
         for number in range(_COUNTERS_PER_KERNEL):
             yield (
-                f'{{"name": "HBM {number}/Read", "ts": "{_time(start)}", "pid": {_COUNTERS},'
+                f'{{"name": "HBM {number}/Read", "ts": "{time}", "pid": {_COUNTERS},'
                 f' "tid": 0, "args": {{"Read(MB/s)": {row % 977}.25}}, "ph": "C"}}'
             )
     for event in host.events:
@@ -89,17 +90,14 @@ def _device_events(host: HostStep, timeline: Timeline, process: Process) -> Iter
 def _interval(event: HostEvent, pid: int, arguments: str, category: str = "") -> str:
     return (
         f'{{"ph": "X", "name": {_quoted(event.name)}, "pid": {pid}, "tid": {event.thread},'
-        f' "ts": "{_time(event.start_ns)}", "dur": {(event.end_ns - event.start_ns) / 1000}'
-        f'{category}, "args": {{{arguments}}}}}'
+        f' "ts": "{microseconds_text(event.start_ns)}",'
+        f' "dur": {(event.end_ns - event.start_ns) / 1000}{category}, "args": {{{arguments}}}}}'
     )
 
 
 def _flow(category: str, end: str, link: int | None, pid: int, event: HostEvent) -> str:
+    time = microseconds_text(event.start_ns)
     return (
         f'{{"ph": "{end}", "bp": "e", "name": "{category}", "id": {link}, "pid": {pid},'
-        f' "tid": {event.thread}, "ts": "{_time(event.start_ns)}", "cat": "{category}"}}'
+        f' "tid": {event.thread}, "ts": "{time}", "cat": "{category}"}}'
     )
-
-
-def _time(nanoseconds: int) -> str:
-    return f"{nanoseconds // 1000}.{nanoseconds % 1000:03}"

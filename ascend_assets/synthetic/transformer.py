@@ -71,7 +71,7 @@ class Op:
     """Whether compute goes on while this collective runs."""
 
 
-def peak_flops_per_ns(spec: RunSpec) -> float:
+def _peak_flops_per_ns(spec: RunSpec) -> float:
     return spec.cube_cores * spec.clock_mhz * _FLOPS_PER_CORE_CYCLE / 1000
 
 
@@ -87,7 +87,7 @@ def matmul_op(
     m, k, n = mkn
     a = bf16(*batch, *((k, m) if "a" in transposed else (m, k)))
     b = bf16(*batch, *((n, k) if "b" in transposed else (k, n)))
-    nanoseconds = 2 * prod(batch) * m * k * n / (peak_flops_per_ns(spec) * mfu)
+    nanoseconds = 2 * prod(batch) * m * k * n / (_peak_flops_per_ns(spec) * mfu)
     ratios = {
         "aic_mac": mfu * 1.05,
         "aic_scalar": 0.31,
@@ -116,7 +116,7 @@ def _attention(spec: RunSpec, tokens: int, heads: int, kv_heads: int, size: int)
         "aiv_mte3": 0.24,
     }
     causal_flops = 2 * heads * tokens * tokens * size
-    forward_ns = causal_flops / (peak_flops_per_ns(spec) * 0.35)
+    forward_ns = causal_flops / (_peak_flops_per_ns(spec) * 0.35)
 
     def kernel(op_type: str, ns: float, inputs: list[Tensor], outputs: list[Tensor]) -> Op:
         name = f"aclnn{op_type}_{op_type}_{op_type}"

@@ -250,7 +250,7 @@ def test_an_on_board_table_that_lacks_blocks(tmp_path, launched, checks):
 def test_a_trace_without_a_clock_gives_times_and_shares_but_no_cycles(tmp_path):
     # At the generator's 1,800 MHz: 1 us of work, 0.5 us idle, and 1 us of work.
     loads = [sim.move(1, "OUT->UB", 1024, start, start + 1800) for start in (0, 2700)]
-    added = sim.at_line(sim.scalar(2, "ADD", 0, 180), "k.cpp", 3)
+    added = replace(sim.scalar(2, "ADD", 0, 180), code="k.cpp:3")
     read(tmp_path, {f"{NAME}/trace.json": sim.trace_file([*loads, added])})
     result = analyze_kernel(tmp_path)
     stall, finding = (

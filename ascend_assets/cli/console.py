@@ -1,16 +1,15 @@
 """What all commands share: exit statuses, messages on stderr, and progress."""
 
-import contextlib
 import errno
 import functools
 import io
+import os
 import re
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any, ParamSpec
 
 from ascend_assets.core.errors import AscendAssetsError, UsageError, cause_of
@@ -19,10 +18,11 @@ from ascend_assets.core.safe_names import decoded_name, storable_text
 
 FAILED, WRONG_USAGE, GATE_TRIPPED = 1, 2, 3
 
+LANG_VARIABLE = "ASCEND_ASSETS_LANG"
 _CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _SECONDS_BETWEEN_LOG_LINES = 5
-# These arguments are passed to the operating system, so they must not be decoded.
-_RAW_ARGUMENTS = ("application", "base", "new")
+# These arguments can be paths, or are passed to the operating system, so they must not be decoded.
+_RAW_ARGUMENTS = ("application", "base", "new", "run", "variants")
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 
 P = ParamSpec("P")
@@ -64,13 +64,6 @@ def warn(text: str) -> None:
     print(printable(text), file=sys.stderr)
 
 
-def print_json(command: str, page: Path, document: Mapping[str, Any]) -> None:
-    """Only ASCII is printed, so that the result is valid JSON in every locale."""
-    from ascend_assets.render.json_text import json_text
-
-    print(json_text({"command": command, "report": str(page), **document}, ascii_only=True), end="")
-
-
 def reporting_errors(command: Callable[P, None]) -> Callable[P, None]:
     """Wrap a command, so that an expected error prints one sentence and sets the exit status.
 
@@ -79,7 +72,7 @@ def reporting_errors(command: Callable[P, None]) -> Callable[P, None]:
 
     @functools.wraps(command)
     def run(*args: P.args, **kwargs: P.kwargs) -> None:
-        lang: Language = "zh" if kwargs.get("lang") == "zh" else "en"
+        lang: Language = "zh" if (kwargs.get("lang") or os.getenv(LANG_VARIABLE)) == "zh" else "en"
         prepare_stdout()
         kwargs.update(
             {name: decode_argument(kwargs[name]) for name in kwargs.keys() - _RAW_ARGUMENTS}
@@ -139,7 +132,7 @@ def progress(label: str, lang: Language = "en") -> Iterator[Callable[[float], No
     yield log
 
 
-@contextlib.contextmanager
+@contextmanager
 def stopping_on_signals() -> Iterator[None]:
     """Install handlers, as a shell starts `command &` with SIGINT ignored. Respect `nohup`."""
     signals = [signal.SIGINT, signal.SIGTERM]

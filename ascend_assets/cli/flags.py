@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
+from ascend_assets.cli.console import LANG_VARIABLE
 from ascend_assets.core.errors import UsageError
 from ascend_assets.core.resources import Language
 
@@ -18,9 +19,13 @@ def option(metavar: str, help: str) -> Any:
     return typer.Option(metavar=metavar, help=help)
 
 
+def port_option(help: str) -> Any:
+    return typer.Option(min=0, max=65535, metavar="N", help=help)
+
+
 Lang = Annotated[
     Language,
-    typer.Option("--lang", envvar="ASCEND_ASSETS_LANG", help="Language of messages and pages."),
+    typer.Option("--lang", envvar=LANG_VARIABLE, help="Language of messages and pages."),
 ]
 Home = Annotated[
     Path | None,
@@ -37,6 +42,7 @@ OutputPath = Annotated[
 HomeLang = Annotated[
     Language | None, typer.Option("--lang", help="Language of messages. Default: the home's.")
 ]
+Host = Annotated[str, option("ADDRESS", "The address to listen on. There is no login.")]
 SourcePath = Annotated[Path | None, option("DIR", "The kernel's source code, to quote its lines.")]
 DryRun = Annotated[
     bool, typer.Option("--dry-run", help="Show what would be done, and change nothing.")

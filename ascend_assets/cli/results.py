@@ -1,12 +1,12 @@
-"""Print a result in the chosen format, and exit with 3 if a gate tripped."""
+"""Print a result in the chosen format, and its warnings and tripped gates."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 import typer
 
-from ascend_assets.cli.console import GATE_TRIPPED, print_json, printable, warn
+from ascend_assets.cli.console import GATE_TRIPPED, printable, warn
 from ascend_assets.core.resources import Language, text
 
 if TYPE_CHECKING:
@@ -17,6 +17,19 @@ class Result(Protocol):
     def to_text(self) -> str: ...
     def to_markdown(self) -> str: ...
     def to_dict(self) -> dict[str, Any]: ...
+
+
+def print_json(command: str, page: Path, document: Mapping[str, Any]) -> None:
+    """Only ASCII is printed, so that the result is valid JSON in every locale."""
+    from ascend_assets.render.json_text import json_text
+
+    print(json_text({"command": command, "report": str(page), **document}, ascii_only=True), end="")
+
+
+def print_problems(severity: str, messages: Iterable[str], lang: Language) -> None:
+    """A line each on stderr, which begins with the word for `error` or `warning`."""
+    for message in messages:
+        warn(text(f"analyze.{severity}", lang, message=message))
 
 
 def print_result(command: str, result: Result, page: Path, form: str, lang: Language) -> None:

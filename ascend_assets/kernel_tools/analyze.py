@@ -1,21 +1,22 @@
 """One-off analysis of the kernel evidence under a path, with no Dagster and no home."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
-from os import PathLike
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ascend_assets.core.arguments import check_path
+from ascend_assets.core.arguments import PathName, check_path
 from ascend_assets.core.errors import InputError
 from ascend_assets.core.files import write_results
-from ascend_assets.core.messages import Message
+from ascend_assets.core.messages import Message, Problem
 from ascend_assets.core.named_tables import NamedTables
 from ascend_assets.core.options import OnProgress, Options
 from ascend_assets.core.outputs import LazyTables
-from ascend_assets.core.resources import Language
+from ascend_assets.core.resources import Language, text
+from ascend_assets.core.table import records
 from ascend_assets.formats.placeholders import listed_once, update_placeholders
 from ascend_assets.kernel_tools.catalog import KERNEL_DOCUMENTS, KERNEL_OUTPUTS
 from ascend_assets.kernel_tools.checker.backtrace import with_source_lines
@@ -24,10 +25,8 @@ from ascend_assets.kernel_tools.evidence.discovery import (
     find_evidence,
     needed_in_bucket,
 )
-from ascend_assets.kernel_tools.evidence.evidence import EvidenceProblem
 from ascend_assets.kernel_tools.evidence.read import read_all
 from ascend_assets.kernel_tools.evidence.source_code import SourceFolder, SourceText, no_source_text
-from ascend_assets.kernel_tools.failures import failures
 from ascend_assets.kernel_tools.report.for_programs import kernel_dict, kernel_markdown
 from ascend_assets.kernel_tools.report.summary import kernel_summary
 from ascend_assets.render.csv_file import csv_bytes
@@ -42,7 +41,7 @@ class KernelResult(NamedTables):
     title: str
     options: Options
     tables: dict[str, pd.DataFrame]
-    notes: tuple[EvidenceProblem, ...] = ()
+    notes: tuple[Problem, ...] = ()
     """What discovery could not read, and a source folder in which no file fits."""
 
     def __repr__(self) -> str:
@@ -70,7 +69,20 @@ class KernelResult(NamedTables):
     @property
     def failures(self) -> list[str]:
         """Why `--strict` trips: a check that did not pass, a failed assert, or lost evidence."""
-        return list(failures(self.tables, self.notes, self.options.lang))
+        return list(self._failures(self.options.lang))
+
+    def _failures(self, lang: Language) -> Iterator[str]:
+        for verdict in records(self["check_verdicts"]):
+            if verdict["conclusion"] != "no_issue_found":
+                conclusion = text(f"kernel.label.conclusion.{verdict['conclusion']}", lang)
+                yield text("kernel.strict.check", lang, log=verdict["log"], conclusion=conclusion)
+            elif verdict["application"] not in (None, "succeeded"):
+                yield text("kernel.strict.application", lang, log=verdict["log"])
+        if asserts := int((self["printf_records"]["kind"] == "assert").sum()):
+            yield text("kernel.page.assert_count", lang, count=asserts)
+        severities = [*self["kernel_health"]["severity"], *(note.severity for note in self.notes)]
+        if errors := severities.count("error"):
+            yield text("kernel.strict.lost", lang, count=errors)
 
     def files(self) -> dict[str, bytes]:
         """Every file by its name: the CSVs and the report."""
@@ -78,17 +90,17 @@ class KernelResult(NamedTables):
         _, documents = KERNEL_DOCUMENTS.compute(known)
         return {f"{name}.csv": csv_bytes(table) for name, table in self.tables.items()} | documents
 
-    def write(self, folder: str | PathLike[str]) -> Path:
+    def write(self, folder: PathName) -> Path:
         """Write all of `files()` into `folder`, or nothing. Return the page to open."""
         write_results(Path(folder), self.files())
         return Path(folder, KERNEL_DOCUMENTS.page)
 
 
 def analyze_kernel(
-    path: str | PathLike[str],
+    path: PathName,
     *,
-    source: str | PathLike[str] | None = None,
-    binary: str | PathLike[str] | None = None,
+    source: PathName | None = None,
+    binary: PathName | None = None,
     lang: Language = "en",
     on_progress: OnProgress | None = None,
 ) -> KernelResult:
@@ -103,14 +115,12 @@ def analyze_kernel(
     if binary is not None and not Path(binary).is_file():
         raise InputError("kernel.error.not_a_file", path=str(binary))
     options, source_text = Options(lang=lang), source_folder(source)
-    with listed_once(path, partial(update_placeholders, needed=needed_in_bucket)) as (
-        path,
-        unlisted,
-    ):
+    list_bucket = partial(update_placeholders, needed=needed_in_bucket)
+    with listed_once(path, list_bucket) as (path, unlisted):
         if not path.exists():
             raise InputError("error.no_such_path", path=str(path))
         found = find_evidence(path, whole_logs=True, searched=SearchedFiles())
-        found.notes += (EvidenceProblem(each.severity, each.message) for each in unlisted)
+        found.notes += unlisted
         if found.notes and not found.evidence:
             raise InputError(found.notes[0].message)
         if not found.evidence:
@@ -129,11 +139,11 @@ def analyze_kernel(
         for key, files in faults.items():
             for file in files[:1]:
                 message = Message(f"kernel.source.{key}", {"folder": str(source), "file": file})
-                found.notes.append(EvidenceProblem("warning", message))
+                found.notes.add_message(message, "warning")
     return KernelResult(path.resolve().name, options, tables, tuple(found.notes))
 
 
-def source_folder(source: str | PathLike[str] | None) -> SourceText:
+def source_folder(source: PathName | None) -> SourceText:
     if source is None:
         return no_source_text
     if not Path(source).is_dir():

@@ -166,4 +166,5 @@ def test_the_environment_can_choose_the_language(cli, tmp_path, monkeypatch):
     monkeypatch.setenv("ASCEND_ASSETS_LANG", "zh")
 
     assert "不存在" in cli("analyze", tmp_path / "absent").stderr
+    assert not cli("status", "--home", tmp_path / "absent").stderr.isascii()
     assert cli("analyze", tmp_path / "absent", "--lang", "en").stderr.isascii()

@@ -57,6 +57,9 @@ def test_a_gbk_argument_selects_kernels_and_files_and_a_gbk_path_stays_one(tmp_p
         assert cli("analyze", folder, flag, gbk("矩阵")).returncode == 0
         assert [row["OP Type"] for row in read_csv(folder / "output/operators.csv")] == [kept]
     assert cli("diff", table, table, "--output-path", folder / "diff").returncode == 0
+    compared = cli("compare", table, f"{gbk('新版')}={table}", "--output-path", folder / "compare")
+    assert (compared.returncode, "新版" in compared.stdout) == (0, True)
+    assert "does not exist" not in cli("what-if", table).stderr
 
     write_kernels(tmp_path / "other", kernels, gbk("夜间.csv"))
     found = scripts.extract(tmp_path / "other", "--op", gbk("矩阵"), "--pattern", gbk("夜间"))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from ascend_assets.cli.console import FAILED, GATE_TRIPPED, print_json, printable, progress, warn
+from ascend_assets.cli.console import FAILED, GATE_TRIPPED, LANG_VARIABLE, printable, progress, warn
 from ascend_assets.cli.flags import (
     ExcludeKernels,
     Format,
@@ -18,6 +18,7 @@ from ascend_assets.cli.flags import (
     option,
     row_filter,
 )
+from ascend_assets.cli.results import print_json
 from ascend_assets.core.files import default_output
 from ascend_assets.core.resources import Language, text
 
@@ -39,9 +40,7 @@ def command(
     ] = None,
     lang: Annotated[
         Language | None,
-        typer.Option(
-            envvar="ASCEND_ASSETS_LANG", help="Language of messages and pages. Default: en."
-        ),
+        typer.Option(envvar=LANG_VARIABLE, help="Language of messages and pages. Default: en."),
     ] = None,
     strict: Annotated[
         bool, typer.Option("--strict", help="Exit with 3 if there is a health error.")

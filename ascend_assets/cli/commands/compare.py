@@ -1,11 +1,12 @@
 """`ascend-assets compare`."""
 
+import os
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
-from ascend_assets.cli.console import warn
+from ascend_assets.cli.console import decode_argument
 from ascend_assets.cli.flags import (
     ExcludeKernels,
     FailAbove,
@@ -20,8 +21,7 @@ from ascend_assets.cli.flags import (
     gate_limits,
     row_filter,
 )
-from ascend_assets.cli.results import exit_if_tripped, print_result
-from ascend_assets.core.resources import text
+from ascend_assets.cli.results import exit_if_tripped, print_problems, print_result
 
 
 def command(
@@ -57,8 +57,14 @@ def command(
 
     from ascend_assets.history.diff.experiment import compare, variants_in
 
-    result = compare(variants_in(variants), gates=limits, home=home, lang=lang, **chosen)
-    for warning in result.warnings:
-        warn(text("analyze.warning", lang, message=warning))
+    named = variants_in([*map(_with_decoded_name, variants)])
+    result = compare(named, gates=limits, home=home, lang=lang, **chosen)
+    print_problems("warning", result.warnings, lang)
     print_result("compare", result, result.write(output_path), form, lang)
     exit_if_tripped(result.gates, lang)
+
+
+def _with_decoded_name(variant: str) -> str:
+    """In `NAME=RUN`, only the name is text. A path must keep its bytes."""
+    name, equals, runs = variant.partition("=")
+    return f"{decode_argument(name)}={runs}" if equals and not os.path.lexists(variant) else variant

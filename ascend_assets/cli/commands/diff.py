@@ -5,7 +5,6 @@ from typing import Annotated
 
 import typer
 
-from ascend_assets.cli.console import warn
 from ascend_assets.cli.flags import (
     ExcludeKernels,
     FailAbove,
@@ -20,9 +19,8 @@ from ascend_assets.cli.flags import (
     gate_limits,
     row_filter,
 )
-from ascend_assets.cli.results import exit_if_tripped, print_result
+from ascend_assets.cli.results import exit_if_tripped, print_problems, print_result
 from ascend_assets.core.errors import InputError, UsageError
-from ascend_assets.core.resources import text
 
 
 def command(
@@ -80,7 +78,6 @@ def command(
         if any(chosen.values()):
             raise UsageError("kernel_diff.error.filter") from None
         result = diff_kernels(kernels, new, gates=limits, home=home, lang=lang)
-    for warning in result.comparison.warnings:
-        warn(text("analyze.warning", lang, message=warning.render(lang)))
+    print_problems("warning", (each.render(lang) for each in result.comparison.warnings), lang)
     print_result("diff", result, result.write(output_path), form, lang)
     exit_if_tripped(result.gates, lang)

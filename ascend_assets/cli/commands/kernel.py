@@ -7,7 +7,7 @@ import typer
 
 from ascend_assets.cli.console import FAILED, GATE_TRIPPED, progress, warn
 from ascend_assets.cli.flags import Format, Lang, OutputPath, SourcePath, option
-from ascend_assets.cli.results import print_result
+from ascend_assets.cli.results import print_problems, print_result
 from ascend_assets.core.files import default_output
 from ascend_assets.core.resources import text
 
@@ -52,8 +52,7 @@ def command(
         result = analyze_kernel(
             path, source=source, binary=binary, lang=lang, on_progress=on_progress
         )
-    for problem in result.notes:
-        warn(text("analyze.warning", lang, message=problem.message.render(lang)))
+    print_problems("warning", (each.message.render(lang) for each in result.notes), lang)
     health = result["kernel_health"]
     shown = health[health["severity"] != "info"].sort_values("severity", kind="stable")
     for line in problem_lines(shown, "kernel.command.more_problems"):
@@ -63,7 +62,7 @@ def command(
     page = result.write(output_path or default_output(path))
     print_result("kernel", result, page, form, lang)
     if strict and result["check_verdicts"].empty:
-        warn(text("analyze.warning", lang, message=text("kernel.strict.no_check", lang)))
+        print_problems("warning", [text("kernel.strict.no_check", lang)], lang)
     if strict and result.failures:
-        warn("\n".join(text("analyze.error", lang, message=each) for each in result.failures))
+        print_problems("error", result.failures, lang)
         raise typer.Exit(GATE_TRIPPED)

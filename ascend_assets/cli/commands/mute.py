@@ -63,5 +63,5 @@ def command(
         mutes = read_mutes(opened.store)
         outcome = "listed" if mutes else "none"
     print(text(f"mute.{outcome}", lang))
-    for line in aligned([muting.mute_columns(each, zone, lang) for each in mutes]) if mutes else ():
+    for line in aligned([muting.mute_columns(each, zone, lang) for each in mutes]):
         print(printable(f"  {line}"))

@@ -7,6 +7,7 @@ import typer
 
 from ascend_assets.cli.console import GATE_TRIPPED, printable, warn
 from ascend_assets.cli.flags import Lang, SourcePath, option
+from ascend_assets.cli.results import print_problems
 from ascend_assets.core.resources import text
 
 
@@ -48,8 +49,7 @@ def command(
         application, output_path, tools=tool or (), operator=operator, shape=shape, timeout=timeout
     )
     result = analyze_kernel(log, source=source, lang=lang)
-    for message in error_messages(result["kernel_health"]):
-        warn(text("analyze.error", lang, message=message))
+    print_problems("error", error_messages(result["kernel_health"]), lang)
     page = result.write(output_path)
     print(check_summaries(result.tables, lang, folder=output_path), end="\n\n")
     print(printable(text("analyze.written", lang, page=page)))

@@ -12,8 +12,8 @@ import typer
 from ascend_assets.cli.console import FAILED, printable, warn
 from ascend_assets.cli.flags import Lang, option
 from ascend_assets.core.errors import UsageError
+from ascend_assets.core.messages import Problem
 from ascend_assets.core.resources import Language, text
-from ascend_assets.kernel_tools.evidence.evidence import EvidenceProblem
 
 if TYPE_CHECKING:
     from ascend_assets.kernel_tools.printf.record_types import Record
@@ -124,7 +124,7 @@ class _Printer:
                 sys.stdout.write(printable(shown) if self._on_terminal else shown)
                 self._open_line = None if shown.endswith("\n") else source
 
-    def warn(self, notes: tuple[EvidenceProblem, ...], lang: Language) -> None:
+    def warn(self, notes: tuple[Problem, ...], lang: Language) -> None:
         if self._on_terminal:
             self._end_line()
         sys.stdout.flush()

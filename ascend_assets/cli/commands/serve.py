@@ -4,25 +4,16 @@ import contextlib
 import threading
 from typing import Annotated
 
-import typer
-
 from ascend_assets.cli.console import printable, stopping_on_signals, warn
-from ascend_assets.cli.flags import Home
+from ascend_assets.cli.flags import Home, Host, port_option
 from ascend_assets.core.errors import WriteError
 from ascend_assets.core.resources import text
 
 
 def command(
     home: Home = None,
-    port: Annotated[
-        int,
-        typer.Option(
-            min=0, max=65535, metavar="N", help="The port to listen on. 0 picks a free one."
-        ),
-    ] = 3001,
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The address to listen on. There is no login.")
-    ] = "127.0.0.1",
+    port: Annotated[int, port_option("The port to listen on. 0 picks a free one.")] = 3001,
+    host: Host = "127.0.0.1",
 ) -> None:
     """Serve the reports and the Prometheus metrics, without Dagster.
 
@@ -49,9 +40,8 @@ def command(
         if not is_loopback(address):
             warn(text("up.exposed", settings.lang, address=address))
         if not running_server_state(opened):
-            with contextlib.suppress(
-                WriteError
-            ):  # Someone who may only read the home can serve it.
+            # Someone who may only read the home can serve it too.
+            with contextlib.suppress(WriteError):
                 save_report_url(opened, url_of(address, port))
         with serving_reports(opened, listener, access_for(settings, host, address)):
             url = settings.report_url or url_of(address, port)

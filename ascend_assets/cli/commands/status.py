@@ -93,10 +93,8 @@ def _lines(found: "Status", everything: bool, lang: Language) -> Iterator[str]:
         yield from ("", text("status.no_run_yet", lang))
         yield from _capture_lines(members[None], "  ", lang)
     if found.kernels:
-        yield from (
-            "",
-            text("kernel.command.status", lang, states=_state_counts(found.kernels, lang)),
-        )
+        states = _state_counts(found.kernels, lang)
+        yield from ("", text("kernel.command.status", lang, states=states))
     for kernel in found.kernels:
         if everything or kernel.state not in _NORMAL_KERNEL_STATES:
             yield f"  {kernel.run}  {_state_text(kernel.state, lang)}  {kernel.evidence}"

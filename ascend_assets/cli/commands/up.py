@@ -13,6 +13,7 @@ import typer
 
 from ascend_assets.cli.console import printable, stopping_on_signals, warn
 from ascend_assets.cli.flags import Home as HomeFlag
+from ascend_assets.cli.flags import Host, port_option
 from ascend_assets.core.bucket_paths import is_placeholder
 from ascend_assets.core.errors import InputError
 from ascend_assets.core.resources import text
@@ -33,24 +34,11 @@ def command(
         typer.Argument(metavar="[ROOT]...", help="Folders or s3:// URLs to watch, from now on."),
     ] = None,
     home: HomeFlag = None,
-    port: Annotated[
-        int,
-        typer.Option(
-            min=0, max=65535, metavar="N", help="The port of the Dagster UI. 0 picks a free one."
-        ),
-    ] = 3000,
+    port: Annotated[int, port_option("The port of the Dagster UI. 0 picks a free one.")] = 3000,
     report_port: Annotated[
-        int | None,
-        typer.Option(
-            min=0,
-            max=65535,
-            metavar="N",
-            help="The port of the reports and metrics. Default: --port + 1.",
-        ),
+        int | None, port_option("The port of the reports and metrics. Default: --port + 1.")
     ] = None,
-    host: Annotated[
-        str, typer.Option(metavar="ADDRESS", help="The address to listen on. There is no login.")
-    ] = "127.0.0.1",
+    host: Host = "127.0.0.1",
     demo: Annotated[
         bool, typer.Option("--demo", help="Also write a synthetic archive, and analyse it.")
     ] = False,

@@ -50,7 +50,7 @@ _HEADING_OR_CELL = re.compile(
 )
 
 
-def with_labels(page: str, labels: Labels) -> tuple[str, int]:
+def _with_labels(page: str, labels: Labels) -> tuple[str, int]:
     """Replace raw shapes with decoded sizes. Return the page and the number of cells changed."""
     section, changed = "", 0
 
@@ -84,15 +84,15 @@ def extract_shapes(
     if output:
         _check_output(output)
     page = _read_page(html_file) if html_file else ""
-    rows = read_input_rows(input, pattern, partial(selects, op), output, lang)
-    records = shape_records(rows, op, lang)
+    rows = _read_input_rows(input, pattern, partial(selects, op), output, lang)
+    records = _shape_records(rows, op, lang)
 
     contents = {}
     if output:
-        contents[str(output.resolve())] = records_bytes(records, output.suffix.lower())
+        contents[str(output.resolve())] = _records_bytes(records, output.suffix.lower())
         require_replaceable(Path(), contents)
     if html_file:
-        page, changed = with_labels(page, labels_by_shape(records))
+        page, changed = _with_labels(page, _labels_by_shape(records))
         if changed:
             contents[str(html_file.resolve())] = page.encode(errors="surrogateescape")
     write_files(Path(), contents)
@@ -101,7 +101,7 @@ def extract_shapes(
     if html_file:
         warn(text("scripts.labelled", lang, count=changed, file=html_file))
     if output is None:
-        _print(records_bytes(records, ".json"))
+        _print(_records_bytes(records, ".json"))
 
 
 def _print(content: bytes) -> None:
@@ -117,8 +117,8 @@ def _print(content: bytes) -> None:
 
 
 def _check_output(output: Path) -> None:
-    if output.suffix.lower() not in SUFFIXES:
-        raise WriteError("scripts.bad_suffix", path=str(output), suffixes=", ".join(SUFFIXES))
+    if output.suffix.lower() not in _SUFFIXES:
+        raise WriteError("scripts.bad_suffix", path=str(output), suffixes=", ".join(_SUFFIXES))
     if not output.parent.is_dir():
         raise WriteError("scripts.no_folder", path=str(output), folder=str(output.parent))
 
@@ -146,7 +146,7 @@ Wanted = Callable[[str], bool]
 """Whether to read the rows of an operator type."""
 
 
-def find_tables(path: Path, patterns: Sequence[str], warnings: list[Message]) -> list[Path]:
+def _find_tables(path: Path, patterns: Sequence[str], warnings: list[Message]) -> list[Path]:
     """A file itself, or the files below a folder whose names contain a known part or a pattern."""
     if not os.path.exists(path):  # noqa: PTH110 - Path.exists raises on a name that is too long.
         raise InputError("error.no_such_path", path=str(path))
@@ -236,14 +236,14 @@ def _text(path: Path | str) -> str:
     return os.fsencode(path).decode(errors="backslashreplace")
 
 
-def read_input_rows(
+def _read_input_rows(
     path: Path, patterns: Sequence[str], wanted: Wanted, output: Path | None, lang: Language
 ) -> pd.DataFrame:
     """Read every table, and warn of bad files. If none is readable, raise the first error."""
     warnings: list[Message] = []
     frames: list[pd.DataFrame] = []
     errors: list[InputError] = []
-    for file in find_tables(path, patterns, warnings):
+    for file in _find_tables(path, patterns, warnings):
         is_output = output is not None and file == output.resolve()
         try:
             frames += _read_file(file, wanted, warnings)
@@ -265,7 +265,7 @@ _KEYS = ["op_type", *Cells._fields]
 _ADDED = (*SIZES, "output_shapes", "label", "ambiguous", "flops", "bytes", "note")
 
 
-def shape_records(rows: pd.DataFrame, op: str, lang: Language) -> pd.DataFrame:
+def _shape_records(rows: pd.DataFrame, op: str, lang: Language) -> pd.DataFrame:
     """The original twelve fields, then the other sizes of the families that `op` takes."""
     distinct = rows[_KEYS].drop_duplicates()
     decoded = distinct.join(decode_rows(distinct, lang))
@@ -278,7 +278,7 @@ def shape_records(rows: pd.DataFrame, op: str, lang: Language) -> pd.DataFrame:
     return Table("shape_records", (*ORIGINAL_FIELDS, *added)).frame(records)
 
 
-def labels_by_shape(records: pd.DataFrame) -> dict[tuple[str, str], list[str]]:
+def _labels_by_shape(records: pd.DataFrame) -> dict[tuple[str, str], list[str]]:
     """The labels of each type and input shapes. Rows that have an output shape are preferred."""
     if "label" not in records:
         return {}
@@ -292,7 +292,7 @@ def labels_by_shape(records: pd.DataFrame) -> dict[tuple[str, str], list[str]]:
     return labels
 
 
-SUFFIXES = (".csv", ".json", ".xlsx", ".xlsm")
+_SUFFIXES = (".csv", ".json", ".xlsx", ".xlsm")
 _SHEET = "matmul_mnk"
 _ROWS_PER_SHEET = 1_048_575
 
@@ -305,7 +305,7 @@ class _MacroWorkbook(Workbook):
         return XLSM
 
 
-def records_bytes(records: pd.DataFrame, suffix: str) -> bytes:
+def _records_bytes(records: pd.DataFrame, suffix: str) -> bytes:
     if suffix == ".csv":
         return csv_bytes(records).replace(b"\n", b"\r\n")
     if suffix == ".json":

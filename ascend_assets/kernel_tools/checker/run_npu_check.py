@@ -16,12 +16,12 @@ from collections.abc import Iterator, Sequence
 from dataclasses import asdict, replace
 from datetime import UTC, datetime
 from itertools import count
-from os import PathLike
 from pathlib import Path
 from typing import IO, Literal
 
 import psutil
 
+from ascend_assets.core.arguments import PathName
 from ascend_assets.core.errors import InputError, UsageError, cannot_write, cause_of
 from ascend_assets.core.files import PARTIAL_SUFFIX, write_file
 from ascend_assets.core.resources import thresholds
@@ -40,8 +40,8 @@ _Stop = Literal["timeout", "interrupt"]
 
 
 def run_npu_check(
-    application: Sequence[str],
-    folder: str | PathLike[str],
+    application: Sequence[PathName],
+    folder: PathName,
     *,
     tools: Sequence[str] = (),
     operator: str | None = None,
@@ -57,6 +57,10 @@ def run_npu_check(
         raise UsageError("kernel.error.bad_timeout", value=timeout)
     if not application:
         raise UsageError("kernel.error.no_application")
+    # A string is a sequence too, and each of its letters would become an argument.
+    for name, words in {"application": application, "tools": tools}.items():
+        if isinstance(words, str):
+            raise UsageError("kernel.error.not_a_list", name=name, value=repr(words))
     program = shutil.which(_PROGRAM)
     if program is None:
         raise InputError("kernel.error.no_checker")
@@ -66,7 +70,7 @@ def run_npu_check(
 
     chosen = tuple(dict.fromkeys(tools)) or (_DEFAULT_TOOL,)
     flags = (word for tool in chosen for word in ("--tool", tool))
-    command = (program, *flags, "--", *application)
+    command = (program, *flags, "--", *map(str, application))
     record = RunRecord(
         command=masked_command(command, os.environ),
         tools=chosen,

@@ -12,7 +12,7 @@ from ascend_assets.core.table import records
 from ascend_assets.kernel_tools.checker.explain import advice_on, explanation, meaning
 from ascend_assets.kernel_tools.checker.report_types import NUMBERS
 from ascend_assets.kernel_tools.checker.tables import CHECK_DIAGNOSTICS, CHECK_VERDICTS
-from ascend_assets.kernel_tools.report.shared import KernelTables, label, location, source_field
+from ascend_assets.kernel_tools.report.shared import KernelTables, label, quoted_line, source_field
 from ascend_assets.render import labels
 from ascend_assets.render.data_table import Cell, DataTable, Field, Fields, Row, data_table
 from ascend_assets.render.formats import number, shortened
@@ -45,8 +45,7 @@ def checker_summary(
     advice = {}
     if first := _gravest(_diagnostics_of(verdict, tables)):
         evidence += [worded("first", line=first["log_line"]), *explanation(first, lang)]
-        if place := location(first):
-            evidence.append("  ".join(filter(None, [place, first["source_text"]])))
+        evidence += filter(None, [quoted_line(first)])
         if verdict["conclusion"] == "issues_found":
             advice["advice"] = [message.render(lang) for message in advice_on(first)]
     evidence.append(worded("raw_log", log=folder / verdict["log"] if folder else verdict["log"]))

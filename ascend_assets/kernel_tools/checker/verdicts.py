@@ -111,7 +111,7 @@ def _application(log: CheckLog) -> str | None:
     return "failed" if status else "succeeded"
 
 
-LINE_SHOWN = 200
+_LINE_SHOWN = 200
 """How much of a log's line a reason quotes."""
 
 
@@ -203,7 +203,7 @@ def _unknown_lines(report: Report) -> Iterator[Reason]:
     # Lines after an INFO are parsed as its detail, so search those for alarming words too.
     infos = (one.text.splitlines() for one in report.diagnostics if one.level == "info")
     if alarming := next(filter(_ALARMING.search, chain(report.unknown_lines, *infos)), None):
-        yield gap("unknown_alarm", line=alarming[:LINE_SHOWN])
+        yield gap("unknown_alarm", line=alarming[:_LINE_SHOWN])
     elif report.unknown_lines:
         yield remark("unknown_lines", count=len(report.unknown_lines))
 
@@ -214,7 +214,7 @@ def _sanitizer(report: Report, summary: SanitizerSummary) -> Iterator[Reason]:
     elif Counter(summary.started) != Counter(kernel for kernel, _, _ in summary.finished):
         yield gap("frame_open", started=len(summary.started), finished=len(summary.finished))
     for notice in summary.unchecked[:1]:
-        yield gap("notice", notice=notice[:LINE_SHOWN])
+        yield gap("notice", notice=notice[:_LINE_SHOWN])
     if any(one.kind == "internal_error" for one in report.diagnostics):
         yield gap("internal_errors")
     found = any(one.level != "info" for one in report.diagnostics)
@@ -254,7 +254,7 @@ def _why_not_completed(log: CheckLog) -> Iterator[Reason]:
     elif log.signal:
         yield fault("killed", signal=log.signal)
     elif "no_report" in summary.notices:
-        yield fault("no_report_notice", notice=summary.notices["no_report"][:LINE_SHOWN])
+        yield fault("no_report_notice", notice=summary.notices["no_report"][:_LINE_SHOWN])
     elif not log.report.diagnostics and summary.first_summary_line is None:
         yield fault("no_report")
 
@@ -283,7 +283,7 @@ def _is_spliced(report: Report, summary: NpuCheckSummary) -> bool:
 
 def _gaps(summary: NpuCheckSummary) -> Iterator[Reason]:
     for notice in summary.notices.values():
-        yield gap("notice", notice=notice[:LINE_SHOWN])
+        yield gap("notice", notice=notice[:_LINE_SHOWN])
     if not summary.statuses:
         yield gap("no_status")
         return

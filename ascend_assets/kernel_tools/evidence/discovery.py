@@ -7,6 +7,7 @@ import stat
 from collections import Counter, deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -23,7 +24,6 @@ from ascend_assets.kernel_tools.evidence import file_kinds
 from ascend_assets.kernel_tools.evidence.evidence import (
     Evidence,
     EvidenceKind,
-    EvidenceProblem,
     Problems,
     relative_name,
     require_within,
@@ -236,22 +236,16 @@ class _Walk:
             folder = scratch / archive.name
             try:
                 unpacker = Unpacker(folder, lambda parts: _needed_in_archive(("", *parts)))
-                left_out = [found.message for _, found in unpacker.unpack(archive)]
+                left_out = [replace(each, severity="error") for _, each in unpacker.unpack(archive)]
             except InputError as error:
                 if isinstance(error, BucketError) or error.message.code == "cannot_read":
                     raise
-                self.notes.append(EvidenceProblem("error", error.message))
+                self.notes.add_message(error.message)
                 return []
             inside = find_evidence(folder, whole_logs=self.whole_logs)
-        self.notes += [*(EvidenceProblem("error", each) for each in left_out), *inside.notes]
-        return [
-            (
-                one.kind,
-                os.path.relpath(one.path, folder),
-                [os.path.relpath(f, folder) for f in one.files],
-            )
-            for one in inside.evidence
-        ]
+        self.notes += [*left_out, *inside.notes]
+        inner = partial(os.path.relpath, start=folder)
+        return [(one.kind, inner(one.path), [*map(inner, one.files)]) for one in inside.evidence]
 
     def _holds_report(self, file: File) -> bool:
         require_within("searched_bytes", file.size, relative_name(Path(file.path), self.root))

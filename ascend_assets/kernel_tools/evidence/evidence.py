@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, get_args
 
 from ascend_assets.core.errors import InputError, WriteError, cannot_read
-from ascend_assets.core.messages import Message, Severity, Value
+from ascend_assets.core.messages import Message, Problem, Severity, Value
 from ascend_assets.core.resources import thresholds
 from ascend_assets.core.safe_names import storable_text
 
@@ -38,24 +38,16 @@ class Evidence:
         return relative_name(file, self.root)
 
 
-@dataclass(frozen=True)
-class EvidenceProblem:
-    """One row of `kernel_health`. An `error` means that something in a file is lost."""
-
-    severity: Severity
-    message: Message
-
-    @property
-    def check(self) -> str:
-        return self.message.key.rpartition(".")[2]
-
-
-class Problems(list[EvidenceProblem]):
+class Problems(list[Problem]):
     """Collects the problems of a reader, so that one bad file spares the rest."""
 
     def add(self, check: str, severity: Severity, /, **values: Value) -> None:
         """Add a problem with the message `kernel.note.<check>`."""
-        self.append(EvidenceProblem(severity, Message(f"kernel.note.{check}", values)))
+        self.append(Problem(check, severity, Message(f"kernel.note.{check}", values)))
+
+    def add_message(self, message: Message, severity: Severity = "error") -> None:
+        """Add a problem whose check is named after its message."""
+        self.append(Problem(message.key.rpartition(".")[2], severity, message))
 
     @contextmanager
     def reading(self, file: str) -> Iterator[str]:
@@ -63,9 +55,9 @@ class Problems(list[EvidenceProblem]):
         try:
             yield file
         except (InputError, WriteError) as error:
-            self.append(EvidenceProblem("error", error.message))
+            self.add_message(error.message)
         except OSError as error:
-            self.append(EvidenceProblem("error", cannot_read(file, error).message))
+            self.add_message(cannot_read(file, error).message)
 
 
 def relative_name(path: Path, root: Path) -> str:

@@ -6,9 +6,10 @@ from typing import TypeVar
 
 import pandas as pd
 
+from ascend_assets.core.messages import Problem
 from ascend_assets.core.table import Table
 from ascend_assets.kernel_tools.checker.report_types import CheckLog
-from ascend_assets.kernel_tools.evidence.evidence import Evidence, EvidenceProblem
+from ascend_assets.kernel_tools.evidence.evidence import Evidence
 from ascend_assets.kernel_tools.printf.record_types import Dump
 from ascend_assets.kernel_tools.simulator.simulation import Simulation
 
@@ -32,7 +33,7 @@ class ParsedEvidence:
     evidence: Evidence
     contents: tuple[Content, ...]
     """One for a profile, one for each log or dump, and none if nothing could be read."""
-    notes: tuple[EvidenceProblem, ...] = ()
+    notes: tuple[Problem, ...] = ()
     kernel: str | None = None
 
 

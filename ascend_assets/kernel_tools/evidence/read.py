@@ -51,11 +51,9 @@ def _readable(together: list[Evidence], scratch: Path | None) -> Iterator[list[E
 
         def copy(path: Path) -> Path:
             """The folders above it keep their names, which may name the kernel."""
-            return (
-                folder / path.relative_to(path.anchor)
-                if first.archive
-                else fetched_path(path, folder)
-            )
+            if first.archive:
+                return folder / path.relative_to(path.anchor)
+            return fetched_path(path, folder)
 
         if first.archive:
             unpack_files(first.archive, files, copy(first.archive))

@@ -15,10 +15,10 @@ from ascend_assets.formats.encoding import open_text, wide_encoding_of
 from ascend_assets.formats.header import TableLayout
 from ascend_assets.formats.numbers import bare, is_total_label
 from ascend_assets.formats.table_file import open_table
-from ascend_assets.kernel_tools.evidence.evidence import EvidenceProblem, Problems, require_within
-from ascend_assets.kernel_tools.simulator.read.rows import parse_integer
+from ascend_assets.kernel_tools.evidence.evidence import Problems, require_within
 
 _LARGEST_NUMBER = 1e15
+_INTEGER = re.compile(r"0x[0-9a-f]{1,15}|\d{1,18}", re.ASCII)
 _GROUPED = re.compile(r"[1-9]\d{0,2}([,.' ])\d{3}(\1\d{3})*")
 _NO_FRACTION = re.compile(r"[.,]0{1,2}$")
 # These two get their own messages, because the usual ones speak of kernels and their times.
@@ -52,8 +52,14 @@ def read_table(
         if found.check in _REWORDED:
             notes.add(found.check, found.severity, **found.message.values)
         else:
-            notes.append(EvidenceProblem(found.severity, found.message))
+            notes.append(found)
     return frame[~is_total]
+
+
+def parse_integer(text: str) -> int | None:
+    """Hexadecimal behind `0x`, else decimal."""
+    text = text.strip().lower()
+    return int(text, 16 if "x" in text else 10) if _INTEGER.fullmatch(text) else None
 
 
 def integers(cells: pd.Series) -> pd.Series:

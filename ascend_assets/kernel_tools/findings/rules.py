@@ -17,7 +17,7 @@ from ascend_assets.kernel_tools.findings.tables import (
     advised,
     listed,
     observed,
-    pointer,
+    source_of,
 )
 from ascend_assets.kernel_tools.simulator.findings import simulator_findings
 
@@ -48,7 +48,7 @@ def kernel_findings(
         _check_issues(verdicts, diagnostics, options.lang),
         _for_each_evidence(_failed_asserts, records),
         _for_each_evidence(simulator_findings, sub_cores, vector, stalls, transfers, contention),
-        _for_each_evidence(_measured, blocks, pipes),
+        _for_each_evidence(_onboard_findings, blocks, pipes),
     )
     uncounted = coverage.query("analysis == 'multi_core' and status == 'unavailable'")
     cores_unknown = set(uncounted["evidence"])
@@ -81,7 +81,7 @@ def _for_each_evidence(
             yield evidence, finding
 
 
-def _measured(blocks: pd.DataFrame, pipes: pd.DataFrame) -> Iterator[Finding]:
+def _onboard_findings(blocks: pd.DataFrame, pipes: pd.DataFrame) -> Iterator[Finding]:
     limits = thresholds("kernel")
     if blocks["block"].nunique() == 1:
         place = listed(blocks["block"].astype(str) + "." + blocks["sub_block"])
@@ -132,7 +132,10 @@ def _check_issues(
         )
         place = listed(logs["log"] + ":" + logs["log_line"].astype(str))
         advice = advice_on(first)
-        yield first["evidence"], Finding("check_issue", place, observation, advice, pointer(first))
+        yield (
+            first["evidence"],
+            Finding("check_issue", place, observation, advice, source_of(first)),
+        )
 
 
 def _failed_asserts(records: pd.DataFrame) -> Iterator[Finding]:

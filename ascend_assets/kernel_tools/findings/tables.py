@@ -31,7 +31,7 @@ KERNEL_FINDINGS = Table(
 )
 
 
-POINTER = ("pc", *(column.name for column in SOURCE))
+_SOURCE_COLUMNS = ("pc", *(column.name for column in SOURCE))
 
 
 @dataclass(frozen=True)
@@ -61,9 +61,9 @@ def advised(*keys: str, **values: Value) -> tuple[Message, ...]:
     return tuple(Message(name, values) for name in names if name in messages())
 
 
-def pointer(row: Any) -> dict[str, Any]:
+def source_of(row: Any) -> dict[str, Any]:
     """The PC and source line of a table's row."""
-    return {column: row[column] for column in POINTER if column in row}
+    return {column: row[column] for column in _SOURCE_COLUMNS if column in row}
 
 
 def listed(names: Iterable[object]) -> str:

@@ -4,11 +4,11 @@ import contextlib
 import io
 import os
 from collections.abc import Iterable, Iterator
-from os import PathLike
 from pathlib import Path
 
 import numpy as np
 
+from ascend_assets.core.arguments import PathName
 from ascend_assets.core.errors import InputError
 from ascend_assets.core.files import write_results
 from ascend_assets.formats.json_file import read_json
@@ -19,7 +19,7 @@ from ascend_assets.kernel_tools.evidence.read import read_evidence
 from ascend_assets.kernel_tools.printf.record_types import Record, Tensor
 
 
-def read_printf(path: str | PathLike[str]) -> Iterator[ParsedEvidence]:
+def read_printf(path: PathName) -> Iterator[ParsedEvidence]:
     """The dumps of one file, or of each folder of dumps under `path`. Their `contents` are `Dump`s.
 
     Raises `InputError` if there is none. A file that cannot be read is in the reading's `notes`.

@@ -7,7 +7,7 @@ from typing import Any, Literal, get_args
 import numpy as np
 from numpy.typing import NDArray
 
-from ascend_assets.kernel_tools.evidence.evidence import EvidenceProblem
+from ascend_assets.core.messages import Problem
 
 RecordKind = Literal["printf", "assert", "tensor", "timestamp", "meta"]
 RECORD_KINDS: tuple[RecordKind, ...] = get_args(RecordKind)
@@ -95,7 +95,7 @@ class Dump:
     layout: DumpLayout | None
     """None if the file is too short to identify."""
     records: tuple[Record, ...]
-    notes: tuple[EvidenceProblem, ...]
+    notes: tuple[Problem, ...]
 
 
 @dataclass(frozen=True)

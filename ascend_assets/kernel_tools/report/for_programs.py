@@ -14,21 +14,18 @@ from ascend_assets.kernel_tools.evidence.tables import (
     KERNEL_EVIDENCE,
     KERNEL_HEALTH,
 )
-from ascend_assets.kernel_tools.findings.tables import KERNEL_FINDINGS, WRONG_RESULTS
+from ascend_assets.kernel_tools.findings.tables import KERNEL_FINDINGS
 from ascend_assets.kernel_tools.report.shared import (
     KernelTables,
     finding_label,
+    finding_lines,
     label,
-    location,
     some_of,
-    tik_line,
 )
 from ascend_assets.kernel_tools.report.summary import Card, cards, limits
 from ascend_assets.render.blocks import Block, as_markdown, sentences
-from ascend_assets.render.data_table import Row
-from ascend_assets.render.formats import percent
 
-_CHECK_COMMAND = "ascend-assets kernel AFTER --format json"
+_CHECK = "ascend-assets kernel AFTER --format json"
 _FINDINGS_SHOWN = 10
 _PROBLEMS_SHOWN = 5
 
@@ -44,7 +41,8 @@ def kernel_dict(title: str, frames: Mapping[str, pd.DataFrame], lang: Language) 
         ],
         "evidence": tables[KERNEL_EVIDENCE],
         "findings": [
-            row | {"actions": actions_of(row), "check": _check(row)} for row in _findings(tables)
+            row | {"actions": actions_of(row), "check": {"command": _CHECK, "kind": row["kind"]}}
+            for row in records(tables[KERNEL_FINDINGS])
         ],
         "verdicts": tables[CHECK_VERDICTS],
         "coverage": tables[KERNEL_COVERAGE],
@@ -56,17 +54,8 @@ def kernel_markdown(title: str, frames: Mapping[str, pd.DataFrame], lang: Langua
     return as_markdown(title, _blocks(KernelTables(frames), lang))
 
 
-def _check(finding: Row) -> dict[str, str]:
-    return {"command": _CHECK_COMMAND, "kind": finding["kind"]}
-
-
 def _found(tables: KernelTables, lang: Language) -> list[Card]:
     return [card for card in cards(tables, lang) if card.tone != "absent"]
-
-
-def _findings(tables: KernelTables) -> list[dict[str, Any]]:
-    """Wrong results come before slow ones."""
-    return sorted(records(tables[KERNEL_FINDINGS]), key=lambda r: r["kind"] not in WRONG_RESULTS)
 
 
 def _blocks(tables: KernelTables, lang: Language) -> Iterator[Block]:
@@ -82,19 +71,12 @@ def _blocks(tables: KernelTables, lang: Language) -> Iterator[Block]:
     yield sentences(
         text(f"analyze.{r['severity']}", lang, message=r["message"]) for r in worst_first
     )
-    findings, is_alone = _findings(tables), len(tables[KERNEL_EVIDENCE]) == 1
+    findings, is_alone = records(tables[KERNEL_FINDINGS]), len(tables[KERNEL_EVIDENCE]) == 1
     for place, row in enumerate(findings[:_FINDINGS_SHOWN], start=1):
-        cost = row["cost_share"]
-        lines = [
-            None if is_alone else row["evidence"],
-            None if cost is None else text("kernel.page.saving", lang, share=percent(cost)),
-            *row["observation"].split("\n"),
-            "  ".join(filter(None, [location(row), row["source_text"]])),
-            tik_line(row),
-            *row["advice"].split("\n"),
-        ]
+        origin = [] if is_alone else [row["evidence"]]
+        lines = [*origin, *finding_lines(row, lang), *row["advice"].split("\n")]
         heading = f"{place}. {finding_label(row, lang).text} ({some_of(row['place'])})"
-        yield sentences(filter(None, lines), heading)
+        yield sentences(lines, heading)
     if left_out := len(findings[_FINDINGS_SHOWN:]):
         yield sentences([text("kernel.command.more_findings", lang, count=left_out)])
     yield Block(None, [[status.text, line] for status, line in limits(tables, lang)])

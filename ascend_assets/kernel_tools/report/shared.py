@@ -101,7 +101,20 @@ def location(row: Row) -> str | None:
     return ":".join(str(row[name]) for name in ("source_file", "source_line") if row[name]) or None
 
 
-def tik_line(row: Row, *, whole_path: bool = True) -> str | None:
+def quoted_line(row: Row) -> str:
+    """`file:line` and the text of that line. Empty if the row points at no source."""
+    return "  ".join(filter(None, [location(row), row["source_text"]]))
+
+
+def finding_lines(finding: Row, lang: Language) -> list[str]:
+    """What a fix can save, what was observed, and where in the source."""
+    cost = finding["cost_share"]
+    saving = None if cost is None else text("kernel.page.saving", lang, share=formats.percent(cost))
+    observation = finding["observation"].split("\n")
+    return list(filter(None, [saving, *observation, quoted_line(finding), _tik_line(finding)]))
+
+
+def _tik_line(row: Row, *, whole_path: bool = True) -> str | None:
     """The TIK line behind a line of generated code: its place and its text."""
     if not (place := row["tik_location"]):
         return None
@@ -117,7 +130,7 @@ def source_field(field: Fields) -> Field:
         if place is None:
             return Cell(formats.UNKNOWN)
         attributes = {"data-tip": place, "class": "code"}
-        tik = tik_line(row, whole_path=False)
+        tik = _tik_line(row, whole_path=False)
         detail = "\n".join(filter(None, [row["source_text"], tik])) or None
         return Cell(place.rpartition("/")[2], detail=detail, attributes=attributes)
 

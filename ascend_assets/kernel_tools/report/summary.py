@@ -18,10 +18,9 @@ from ascend_assets.kernel_tools.printf.tables import PRINTF_RECORDS
 from ascend_assets.kernel_tools.report.shared import (
     KernelTables,
     finding_label,
+    finding_lines,
     label,
-    location,
     some_of,
-    tik_line,
 )
 from ascend_assets.kernel_tools.simulator.sub_cores import KernelTime
 from ascend_assets.kernel_tools.simulator.tables import SIM_PIPES, SIM_SCALAR, SIM_SUB_CORES
@@ -147,7 +146,7 @@ _FINDINGS_SHOWN = 15
 _REPORTS_SHOWN = 3
 
 
-def kernel_summary(frames: Mapping[str, pd.DataFrame], lang: Language = "en") -> str:
+def kernel_summary(frames: Mapping[str, pd.DataFrame], lang: Language) -> str:
     """Each evidence's findings and unsupported analyses. Correctness findings come first."""
     tables = KernelTables(frames)
     findings = tables[KERNEL_FINDINGS]
@@ -191,11 +190,7 @@ def _piece(row: Row, tables: KernelTables, lang: Language, reports_in_full: bool
 
 def _finding(place: int, row: Row, lang: Language) -> Iterator[str]:
     yield f"  {place}. {finding_label(row, lang).text}  ({some_of(row['place'])})"
-    pointer = "  ".join(filter(None, [location(row), row["source_text"]]))
-    cost = row["cost_share"]
-    saving = cost is not None and text("kernel.page.saving", lang, share=percent(cost))
-    for line in filter(None, [saving, *row["observation"].split("\n"), pointer, tik_line(row)]):
-        yield f"     {line}"
+    yield from (f"     {line}" for line in finding_lines(row, lang))
     yield from (f"     -> {line}" for line in row["advice"].split("\n"))
 
 

@@ -59,7 +59,7 @@ class Spans:
         kept = self._holds(starts) & (other._holds(starts) == in_other)
         return Spans.covering(starts[kept], ends[kept])
 
-    def _holds(self, cycles: Cycles) -> NDArray[np.bool_]:
+    def _holds(self, cycles: Cycles) -> Mask:
         begun, ended = (np.searchsorted(at, cycles, "right") for at in (self.starts, self.ends))
         return np.greater(begun, ended)
 

@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.core.resources import thresholds
-from ascend_assets.kernel_tools.findings.tables import Finding, advised, listed, observed, pointer
+from ascend_assets.kernel_tools.findings.tables import Finding, advised, listed, observed, source_of
 from ascend_assets.kernel_tools.simulator.memory import LOADS
 from ascend_assets.kernel_tools.simulator.simulation import STALL_CAUSES
 from ascend_assets.kernel_tools.simulator.sub_cores import KernelTime, comparable
@@ -28,17 +28,17 @@ def simulator_findings(
     overlaps: pd.DataFrame,
 ) -> Iterator[Finding]:
     kernel = KernelTime.of(sub_cores)
-    yield from stalls(stall_causes, kernel)
-    yield from unused_cores(sub_cores)
-    yield from imbalance(sub_cores, vector)
-    yield from inefficient_vectors(vector, kernel)
-    yield from small_loads(vector, transfers, kernel)
-    yield from small_packets(transfers, kernel)
-    yield from redundancy(sub_cores, transfers, kernel)
-    yield from contention(overlaps, sub_cores, kernel)
+    yield from _stalls(stall_causes, kernel)
+    yield from _unused_cores(sub_cores)
+    yield from _imbalance(sub_cores, vector)
+    yield from _inefficient_vectors(vector, kernel)
+    yield from _small_loads(vector, transfers, kernel)
+    yield from _small_packets(transfers, kernel)
+    yield from _redundancy(sub_cores, transfers, kernel)
+    yield from _contention(overlaps, sub_cores, kernel)
 
 
-def inefficient_vectors(vector: pd.DataFrame, kernel: KernelTime) -> Iterator[Finding]:
+def _inefficient_vectors(vector: pd.DataFrame, kernel: KernelTime) -> Iterator[Finding]:
     """One finding for a PC, however many sub-cores run it."""
     flagged = vector[vector["inefficient"].fillna(False)].rename(columns={"first_pc": "pc"})
     groups = [rows for _, rows in flagged.groupby("pc")]
@@ -53,11 +53,11 @@ def inefficient_vectors(vector: pd.DataFrame, kernel: KernelTime) -> Iterator[Fi
         )
         place, advice = listed(rows["sub_core"]), advised("vector_instructions")
         cost = kernel.share(rows["sub_core"], rows[kernel.unit])
-        columns = {"subject": first["instruction"], **pointer(first)}
+        columns = {"subject": first["instruction"], **source_of(first)}
         yield Finding("inefficient_vector", place, observation, advice, columns, cost=cost)
 
 
-def small_loads(
+def _small_loads(
     vector: pd.DataFrame, transfers: pd.DataFrame, kernel: KernelTime
 ) -> Iterator[Finding]:
     least = thresholds("kernel")["vector"]["mean_load_bytes"]
@@ -68,11 +68,11 @@ def small_loads(
         mean = int(rows["bytes"].sum()) / count
         observation = observed("low_load_granularity", count=count, mean=mean, least=least)
         place, advice = listed(rows["sub_core"]), advised("load_instructions")
-        cost, columns = kernel.share(rows["sub_core"], rows[kernel.unit]), pointer(rows.iloc[0])
+        cost, columns = kernel.share(rows["sub_core"], rows[kernel.unit]), source_of(rows.iloc[0])
         yield Finding("low_load_granularity", place, observation, advice, columns, cost=cost)
 
 
-def unused_cores(sub_cores: pd.DataFrame) -> Iterator[Finding]:
+def _unused_cores(sub_cores: pd.DataFrame) -> Iterator[Finding]:
     named = sub_cores[sub_cores["finished"].notna()]
     launched = named["core"].unique()
     working = named.loc[named["state"] == "working", "core"].unique()
@@ -84,7 +84,7 @@ def unused_cores(sub_cores: pd.DataFrame) -> Iterator[Finding]:
         yield Finding("multi_core", place, observation, advised("multi_core"), cost=cost)
 
 
-def imbalance(sub_cores: pd.DataFrame, vector: pd.DataFrame) -> Iterator[Finding]:
+def _imbalance(sub_cores: pd.DataFrame, vector: pd.DataFrame) -> Iterator[Finding]:
     loads = comparable(sub_cores, vector).set_index("sub_core")["vector_input_bytes"].astype(float)
     mean = loads.mean()
     overloaded = loads[loads > mean * thresholds("kernel")["balance"]["over_mean"]]
@@ -97,7 +97,7 @@ def imbalance(sub_cores: pd.DataFrame, vector: pd.DataFrame) -> Iterator[Finding
         yield Finding("imbalance", place, observation, advice, cost=1 - mean / loads.max())
 
 
-def stalls(rows: pd.DataFrame, kernel: KernelTime) -> Iterator[Finding]:
+def _stalls(rows: pd.DataFrame, kernel: KernelTime) -> Iterator[Finding]:
     """Each cause that lengthens the kernel, described on the sub-core where it does so most."""
     unit = kernel.unit
     least = thresholds("kernel")["pipeline"]["stall_share"]
@@ -115,13 +115,13 @@ def stalls(rows: pd.DataFrame, kernel: KernelTime) -> Iterator[Finding]:
         observation = observed(
             cause, sub_core=worst["sub_core"], pipe=worst["main_pipe"], share=share
         )
-        columns = {"cause": cause, unit: int(own[unit].sum()), **pointer(worst)}
+        columns = {"cause": cause, unit: int(own[unit].sum()), **source_of(worst)}
         place, advice = listed(own["sub_core"]), advised(*_STALL_ADVICE[cause])
         time = kernel.text(int(worst[unit]))
         yield Finding("stall", place, observation, advice, columns, time, cost)
 
 
-def small_packets(transfers: pd.DataFrame, kernel: KernelTime) -> Iterator[Finding]:
+def _small_packets(transfers: pd.DataFrame, kernel: KernelTime) -> Iterator[Finding]:
     limits = thresholds("kernel")["memory"]
     for channel in limits["small_packet_channels"]:
         own = transfers[transfers["channel"] == channel]
@@ -141,7 +141,7 @@ def small_packets(transfers: pd.DataFrame, kernel: KernelTime) -> Iterator[Findi
             yield Finding("small_packet", place, observation, advice, worst, cost=cost)
 
 
-def redundancy(
+def _redundancy(
     sub_cores: pd.DataFrame, transfers: pd.DataFrame, kernel: KernelTime
 ) -> Iterator[Finding]:
     limit = thresholds("kernel")["memory"]["redundancy"]
@@ -160,7 +160,7 @@ def redundancy(
         yield Finding("redundancy", place, observation, advice, cost=cost)
 
 
-def contention(
+def _contention(
     cores: pd.DataFrame, sub_cores: pd.DataFrame, kernel: KernelTime
 ) -> Iterator[Finding]:
     unit = kernel.unit
@@ -175,4 +175,4 @@ def contention(
 
 
 def _worst(rows: pd.DataFrame, column: str) -> dict[str, Any]:
-    return pointer(rows.iloc[rows[column].argmax()])
+    return source_of(rows.iloc[rows[column].argmax()])

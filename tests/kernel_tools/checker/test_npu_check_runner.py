@@ -2,15 +2,18 @@
 
 import json
 import os
+import shutil
 import signal
 import subprocess
 import sys
 import time
 from functools import partial
+from pathlib import Path
 
 import psutil
 import pytest
 
+from ascend_assets import UsageError, run_npu_check
 from ascend_assets.kernel_tools.analyze import analyze_kernel
 from tests.kernel_tools.helpers import OUT_OF_BOUNDS, read_csv, report
 
@@ -177,3 +180,14 @@ def test_a_missing_or_broken_checker(cli, stand_in, monkeypatch):
     stand_in.unlink()
     missing = cli("npu-check", "--", "true")
     assert (missing.returncode, "not on PATH" in missing.stderr) == (1, True)
+
+
+def test_python_takes_a_path_as_the_application_and_refuses_a_bare_string(tmp_path):
+    with pytest.raises(UsageError, match="application must be a list"):
+        run_npu_check("./add_demo 4096", "output")
+    with pytest.raises(UsageError, match="tools must be a list"):
+        run_npu_check(["true"], "output", tools="memcheck")
+
+    log = run_npu_check([Path(shutil.which("true"))], "output")
+
+    assert log.read_text() == report()

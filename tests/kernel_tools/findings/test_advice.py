@@ -7,7 +7,6 @@ import pytest
 from ascend_assets.core.files import write_files
 from ascend_assets.core.resources import LANGUAGES, messages, text
 from ascend_assets.kernel_tools.analyze import analyze_kernel
-from ascend_assets.kernel_tools.report.summary import kernel_summary
 from ascend_assets.synthetic import kernel_simulator as sim
 from tests.kernel_tools.helpers import one, rows, simulate, statuses
 
@@ -108,7 +107,7 @@ def test_the_time_and_the_bottleneck_lead_and_findings_follow_by_cost(tmp_path):
 
     costs = [(row["kind"], row["cost_share"]) for row in rows(result, "kernel_findings")]
     assert costs[:3] == [("stall", 0.4), ("inefficient_vector", 0.1), ("small_packet", 0.02)]
-    first_lines = "\n".join(kernel_summary(result.tables).splitlines()[:5])
+    first_lines = "\n".join(result.to_text().splitlines()[:5])
     for fact in (
         "takes 1,000 cycles",
         "the vector pipe on core0.veccore0",

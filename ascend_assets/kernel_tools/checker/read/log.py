@@ -69,7 +69,7 @@ def holds_report(path: Path) -> bool:
     return False
 
 
-def programs_in(path: Path) -> list[Program]:
+def _programs_in(path: Path) -> list[Program]:
     """The checkers that wrote into a file, in the order of their first lines."""
     programs = (program_in(line) for _, line in log_lines(path) if "=" in line or "[" in line)
     return list(dict.fromkeys(filter(None, programs)))
@@ -84,7 +84,7 @@ def read_check_log(path: Path, name: str, usage: Usage | None = None) -> CheckLo
     usage.add("log_bytes", path.stat().st_size, name)
     for chunk in chunks(path):
         usage.add("report_lines", sum(map(chunk.count, _LINE_MARKS)), name)
-    programs = programs_in(path)
+    programs = _programs_in(path)
     program: Program = programs[0] if programs else "npu-check"
     if path.name.endswith(NPUCHK_SUFFIX):
         program = "npuchk"

@@ -38,7 +38,7 @@ def parse_npu_check(lines: Iterable[Line]) -> Report:
     parser = _Parser()
     for number, line in lines:
         parser.feed(number, line)
-    diagnostics = tuple(parse_diagnostic(*block) for block in parser.blocks)
+    diagnostics = tuple(_parse_diagnostic(*block) for block in parser.blocks)
     kernels = Counter(one.kernel for one in diagnostics if one.kernel)
     kernel = max(kernels, key=kernels.__getitem__, default=None)
     return Report("npu-check", parser.summary, diagnostics, tuple(parser.unknown), kernel)
@@ -81,7 +81,7 @@ class _Parser:
                 self.summary.stated.append((tool, LEVELS[level.upper()], int(count)))
             for count, fault in _FAULT_COUNT.findall(counts[2]):
                 self.summary.faults.append((tool, f"{fault}s", int(count)))
-        elif HEADLINE.match(bare):
+        elif _HEADLINE.match(bare):
             self._open_block = [text]
             self.blocks.append((number, self._open_block))
         elif not bare:
@@ -138,7 +138,7 @@ def _is_whole_status(line: str, pairs: dict[str, str]) -> bool:
     )
 
 
-HEADLINE = re.compile(r"(FATAL|ERROR|WARNING|INFO)(?::|(?=\[))\s*(?:\[(\w+)\])?\s*(.*)")
+_HEADLINE = re.compile(r"(FATAL|ERROR|WARNING|INFO)(?::|(?=\[))\s*(?:\[(\w+)\])?\s*(.*)")
 
 # Grouped by tool, as early releases do not name it. The first matching pattern wins.
 _KINDS: Kinds = {
@@ -213,10 +213,10 @@ _FRAME = re.compile(r"#\d+ ")
 _Frame = tuple[Location | None, str]
 
 
-def parse_diagnostic(log_line: int, lines: list[str]) -> Diagnostic:
+def _parse_diagnostic(log_line: int, lines: list[str]) -> Diagnostic:
     """`lines` are a headline and its details, without the nine `=`."""
     bare = [line.strip() for line in lines]
-    found = HEADLINE.match(bare[0])
+    found = _HEADLINE.match(bare[0])
     assert found, "a diagnostic starts with its headline"
     level, tool, headline = found.groups()
     bare[0] = headline

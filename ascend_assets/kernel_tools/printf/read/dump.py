@@ -6,8 +6,8 @@ from collections import Counter
 from dataclasses import dataclass, field
 
 from ascend_assets.core.errors import InputError
-from ascend_assets.core.messages import Severity, Value
-from ascend_assets.kernel_tools.evidence.evidence import EvidenceProblem, Problems, Usage
+from ascend_assets.core.messages import Problem, Severity, Value
+from ascend_assets.kernel_tools.evidence.evidence import Problems, Usage
 from ascend_assets.kernel_tools.printf.read.records import (
     DECODED_TYPES,
     CoreDecoder,
@@ -95,7 +95,7 @@ class _Reading:
         self._first.setdefault((check, severity), values)
         self._counts[check] += 1
 
-    def notes(self) -> tuple[EvidenceProblem, ...]:
+    def notes(self) -> tuple[Problem, ...]:
         notes = Problems()
         for (check, severity), values in self._first.items():
             notes.add(check, severity, file=self.file, count=self._counts[check], **values)

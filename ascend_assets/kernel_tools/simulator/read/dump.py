@@ -27,7 +27,7 @@ from ascend_assets.kernel_tools.simulator.read.rows import (
 from ascend_assets.kernel_tools.simulator.simulation import UNKNOWN_CYCLE
 
 Integers = NDArray[np.integer[Any]]
-NO_ID = -1
+_NO_ID = -1
 
 # The simulator sometimes logs one start or end twice, this many cycles apart.
 _REPEATED_START = range(1, 2)
@@ -46,7 +46,7 @@ def read_dumps(
         unpaired = sum(len(log) for log in (starts, ends) if log is not None)
         return ROWS.empty_table(), unpaired, malformed
 
-    by_id = all(pc.min(log["id"]).as_py() > NO_ID for log in (starts, ends))
+    by_id = all(pc.min(log["id"]).as_py() > _NO_ID for log in (starts, ends))
     start_keys, end_keys = (log["id" if by_id else "pc"].to_numpy() for log in (starts, ends))
     start_cycles, end_cycles = (log["cycle"].to_numpy() for log in (starts, ends))
     kept_starts = _without_repeats(start_keys, start_cycles, end_keys, _REPEATED_START)
@@ -68,7 +68,7 @@ def _read_log(parts: Sequence[Path], malformed: dict[Path, int], details: bool) 
     """Read the parts of a log in cycle order, which their file numbers do not follow."""
     tables = []
     for path in parts:
-        parsed = [parse_lines(chunk, details=details) for chunk in chunks(path)]
+        parsed = [_parse_lines(chunk, details=details) for chunk in chunks(path)]
         if bad_lines := sum(count for _, count in parsed):
             malformed[path] = bad_lines
         if any(len(table) for table, _ in parsed):
@@ -122,7 +122,7 @@ def _read_queue(path: Path) -> Integers:
     """Two rows: the cycles and the PCs of the pushes."""
     pushes = []
     for chunk in chunks(path):
-        lines, _ = split_lines(chunk)
+        lines, _ = _split_lines(chunk)
         text = "".join(lines.filter(pc.match_substring(lines, "push_isa")).to_pylist())
         pushes += [(int(cycle), int(address, 16)) for cycle, address in _PUSH.findall(text)]
     return np.array(pushes, np.int64).reshape(-1, 2).T
@@ -139,16 +139,16 @@ _HARMLESS = r"^\s*$|\+\+\+\+core: |poped from IQ"
 _WHOLE_ENDINGS = (b",", b";", b")", b"+.", b" END")
 
 
-def split_lines(text: bytes) -> tuple[pa.Array, Integers]:
+def _split_lines(text: bytes) -> tuple[pa.Array, Integers]:
     """The lines of `text`, without copying it, and the offsets between them."""
     ends = np.flatnonzero(np.frombuffer(text, np.uint8)[:-1] == ord("\n")) + 1
     edges = np.concatenate([[0], ends, [len(text)]])
     return _view(text, edges), edges
 
 
-def parse_lines(text: bytes, *, details: bool) -> tuple[pa.Table, int]:
+def _parse_lines(text: bytes, *, details: bool) -> tuple[pa.Table, int]:
     """Parse the instruction lines of `text`, and count the malformed lines."""
-    lines, edges = split_lines(text)
+    lines, edges = _split_lines(text)
     pc_at, binary_at = (pc.find_substring(lines, mark).to_numpy() for mark in ("(PC:", "(Binary:"))
     usable = (pc_at > 0) & (binary_at > pc_at)
     if b"poped from IQ" in text:
@@ -172,14 +172,13 @@ def parse_lines(text: bytes, *, details: bool) -> tuple[pa.Table, int]:
     table = of_line.select(["pc", "pipe", "name", "encoding"] if details else ["pc"])
     table = table.append_column("cycle", pa.array(cycles))
     has_ids = pc.any(sites["has_id"]).as_py()
-    ids = _ids(lines.take(rows)) if has_ids else np.full(len(rows), NO_ID)
+    ids = _ids(lines.take(rows)) if has_ids else np.full(len(rows), _NO_ID)
     table = table.append_column("id", pa.array(ids))
     if details:
         wanted = of_line["has_operands"].to_numpy()
         detail_starts = np.minimum(site_starts + of_line["length"].to_numpy(), ends)
-        table = table.append_column(
-            "detail", _slices(text, np.where(wanted, detail_starts, ends), ends)
-        )
+        texts = _slices(text, np.where(wanted, detail_starts, ends), ends)
+        table = table.append_column("detail", texts)
 
     usable[rows] = understood = (cycles >= 0) & (of_line["pc"].to_numpy() >= 0)
     harmless = pc.match_substring_regex(lines.filter(~usable), _HARMLESS)

@@ -10,6 +10,7 @@ from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -51,7 +52,7 @@ def decode_vectors(executions: pd.DataFrame) -> pd.DataFrame:
     for sub_core, own in rows.groupby("sub_core", observed=True):
         sizes += _replay(own, writes[str(sub_core)])
     work = rows.loc[~sets_mask[rows.index], ["sub_core", "pc", "name", "calls"]]
-    flat = np.fromiter((value for size in sizes for value in size), float)
+    flat = np.fromiter(chain.from_iterable(sizes), float)
     decoded = pd.DataFrame(flat.reshape(-1, len(_Size._fields)), work.index, list(_Size._fields))
     mode = decoded.pop("count_mode").map({0.0: "bit", 1.0: "count"})
     return work.join(decoded).assign(mode=mode)

@@ -1,6 +1,5 @@
 """The row schema that dumps, traces and tables are read into, and each instruction's role."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -53,7 +52,6 @@ _SYNC: dict[str, Role] = {
     "SET_EVENT": "sync",
     "BAR": "sync",
 }
-_INTEGER = re.compile(r"0x[0-9a-f]{1,15}|\d{1,18}", re.ASCII)
 
 
 def rows_table(columns: Mapping[str, Any]) -> pa.Table:
@@ -66,12 +64,6 @@ def rows_table(columns: Mapping[str, Any]) -> pa.Table:
 def pipe_name(printed: str) -> str:
     name = printed.strip().upper()
     return _PIPES.get(name, name)
-
-
-def parse_integer(text: str) -> int | None:
-    """Hexadecimal behind `0x`, else decimal."""
-    text = text.strip().lower()
-    return int(text, 16 if "x" in text else 10) if _INTEGER.fullmatch(text) else None
 
 
 def role_of(pipe: str, name: str) -> Role:

@@ -16,11 +16,11 @@ from ascend_assets.core.resources import thresholds
 from ascend_assets.formats.encoding import encodable
 from ascend_assets.formats.trace_events import TraceReader
 from ascend_assets.kernel_tools.evidence.source_code import Location, own_location, parse_location
+from ascend_assets.kernel_tools.evidence.text_files import parse_integer
 from ascend_assets.kernel_tools.simulator.read.rows import (
     LARGEST_CYCLE,
     NOT_INSTRUCTIONS,
     has_operands,
-    parse_integer,
     pipe_name,
     role_of,
     rows_table,

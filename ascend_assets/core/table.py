@@ -3,8 +3,9 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, cast
 
+import numpy as np
 import pandas as pd
 import pandera.pandas as pandera
 from pandera.errors import SchemaErrors
@@ -40,20 +41,29 @@ class Column:
     """The `table.column`s that it is computed from, shown as column lineage."""
 
     def checks(self) -> list[pandera.Check]:
-        checks = []
-        if self.low is not None:
-            checks.append(pandera.Check.ge(self.low))
-        if self.high is not None:
-            checks.append(pandera.Check.le(self.high))
         if self.choices:
-            checks.append(pandera.Check.isin(self.choices))
-        return checks
+            return [pandera.Check(self._is_a_choice, ignore_na=False, error=f"in {self.choices}")]
+        if self.low is None and self.high is None:
+            return []
+        bounds = f"from {self.low} to {self.high}"
+        return [pandera.Check(self._is_in_range, ignore_na=False, error=bounds)]
+
+    # pandera's built-in checks take twice as long on a small table, and a run has 300 of them.
+    def _is_a_choice(self, values: "pd.Series[str]") -> "bool | pd.Series[bool]":
+        allowed = {*self.choices, None}
+        return allowed.issuperset(as_list(values)) or values.isin(self.choices) | values.isna()
+
+    def _is_in_range(self, values: "pd.Series[Any]") -> "bool | pd.Series[bool]":
+        numbers = values.to_numpy(float, na_value=np.nan)
+        wrong = numbers < (-np.inf if self.low is None else self.low)
+        wrong |= numbers > (np.inf if self.high is None else self.high)
+        return pd.Series(~wrong, values.index) if wrong.any() else True
 
     def values_in(self, rows: pd.DataFrame) -> Any:
         """This column of `rows`, converted to its type. A bare array is cheaper than a Series."""
         dtype = DTYPES[self.kind]
         if self.name not in rows:
-            return pd.Series(index=pd.RangeIndex(len(rows)), dtype=dtype).array
+            return pd.array([], dtype).take(np.full(len(rows), -1), allow_fill=True)
         values = rows[self.name]
         if values.dtype != dtype:
             values = (pd.to_numeric(values) if self.kind == "float" else values).astype(dtype)
@@ -125,11 +135,14 @@ class Table:
             ) from None
 
 
+def as_list(column: "pd.Series[Any]", null: object = None) -> list[Any]:
+    """The values, with `null` for every null. Iterating over a text column is far slower."""
+    return list(column.to_numpy(object, na_value=cast(Any, null)).tolist())
+
+
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
     """The rows of `frame` as dicts, with None for every null."""
     if frame.empty:
         return []
-    names = list(frame.columns)
-    unknown: Any = None  # pandas takes it, though its stubs do not
-    columns = (frame[name].to_numpy(dtype=object, na_value=unknown) for name in names)
-    return [dict(zip(names, row, strict=True)) for row in zip(*columns, strict=True)]
+    names, rows = frame.columns.tolist(), frame.to_numpy(object, na_value=cast(Any, None))
+    return [dict(zip(names, row, strict=True)) for row in rows.tolist()]

@@ -4,6 +4,7 @@ import codecs
 import gzip
 import io
 import itertools
+import os
 import warnings
 import zipfile
 import zlib
@@ -69,6 +70,8 @@ def is_plain_text(path: Path) -> bool:
 def _read_lines(file: io.BufferedReader, size: int) -> bytes:
     """`size` bytes and the rest of their last line, so that nobody has to copy them to mend it."""
     start = file.tell()
+    if os.fstat(file.fileno()).st_size <= start + size:
+        return file.read()  # `read(size)` would allocate all of `size` for a small file.
     file.seek(start + size)
     rest = len(file.readline(size))
     file.seek(start)

@@ -5,15 +5,19 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ascend_assets.core.threads import ordered_map
+
 # Text with apostrophes before such a sign is escaped too, so that removing one always restores it.
 _FORMULA_START = r"^'*[=+\-@\t\r]"
+_THREADS, _VALUES_FOR_THREADS = 4, 200_000
 
 
 def csv_bytes(frame: pd.DataFrame) -> bytes:
     header = ",".join(_quoted(pa.array(list(frame.columns), pa.string())).to_pylist()).encode()
     if frame.empty:
         return header + b"\n"
-    cells = [_cells(column) for _, column in frame.items()]
+    threads = _THREADS if frame.size > _VALUES_FOR_THREADS else 1
+    cells = ordered_map(_cells, (column for _, column in frame.items()), threads)
     lines = pc.binary_join_element_wise(*cells, ",", null_handling="replace")
     return b"\n".join([header, *lines.cast(pa.binary()).to_pylist(), b""])
 

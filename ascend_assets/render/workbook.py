@@ -75,12 +75,16 @@ def write_only_workbook(kind: type[Workbook]) -> Iterator[Workbook]:
 
 def text_cell(sheet: Any, value: str) -> Any:
     """A text cell that is never evaluated as a formula."""
-    cell = WriteOnlyCell(sheet, formats.shortened(formats.escape_controls(value), _CELL_LENGTH))
+    cell = WriteOnlyCell(sheet, _cell_text(value))
     if cell.data_type != "s":
         # openpyxl took it for a formula or an error. The prefix keeps it text when edited, too.
         cell.data_type = "s"
         cell.quotePrefix = True
     return cell
+
+
+def _cell_text(value: str) -> str:
+    return formats.shortened(formats.escape_controls(value), _CELL_LENGTH)
 
 
 def _write_table(sheet: Any, table: Table, frame: pd.DataFrame, lang: Language) -> str:
@@ -152,7 +156,8 @@ def _cell(sheet: Any, column: Column, value: Any, red: bool) -> Any:
     if value is None:
         return None
     if column.kind == "text":
-        return text_cell(sheet, value)
+        # A bare value is written more quickly than a cell. Formulas start with =, errors with #.
+        return text_cell(sheet, value) if value.startswith(("=", "#")) else _cell_text(value)
     if column.kind == "time":
         return value.tz_localize(None).to_pydatetime()
     if not column.name.endswith(RATIOS):

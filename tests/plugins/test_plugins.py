@@ -135,14 +135,14 @@ D = [Decoder("own", lambda call: {result}, ["Swi_GluV2"])]
 """
     install(site, "team", source, decoders="D")
 
-    found = decode("SwiGlu", Cells("4,8", "4,4"))
+    found = decode("SwiGlu", Cells("4,8", "4,4")).fields()
 
     assert (found["family"], found["plugin"]) == ("own", "own (team 1.0)")
     if error:
         assert error in found["error"]
     else:
         assert (found["rows"], found["flops"], found["note"]) == (2, 1500, "Mine.")
-    assert decode("MatMulV3", Cells("4,8;8,2", "4,2"))["flops"] == 128
+    assert decode("MatMulV3", Cells("4,8;8,2", "4,2")).fields()["flops"] == 128
 
 
 @pytest.mark.parametrize("family", ["matmul", "attention"])

@@ -32,7 +32,7 @@ from ascend_assets.formats.containers import sheet_names
 from ascend_assets.formats.csv_blocks import Block
 from ascend_assets.formats.header import TableLayout
 from ascend_assets.formats.table_file import TableFile, open_table
-from ascend_assets.profiling.shapes.decoding import decode_rows, decoders, selects
+from ascend_assets.profiling.shapes.decoding import decode_rows, decoded_columns, decoders, selects
 from ascend_assets.profiling.shapes.tables import ORIGINAL_FIELDS, SHAPES, SIZES, family_columns
 from ascend_assets.profiling.shapes.tensors import Cells
 from ascend_assets.render.csv_file import csv_bytes
@@ -267,8 +267,8 @@ _ADDED = (*SIZES, "output_shapes", "label", "ambiguous", "flops", "bytes", "note
 
 def _shape_records(rows: pd.DataFrame, op: str, lang: Language) -> pd.DataFrame:
     """The original twelve fields, then the other sizes of the families that `op` takes."""
-    distinct = rows[_KEYS].drop_duplicates()
-    decoded = distinct.join(decode_rows(distinct, lang))
+    distinct = rows[_KEYS].drop_duplicates(ignore_index=True)
+    decoded = distinct.join(decoded_columns(decode_rows(distinct), lang))
     families = {each.family for each in decoders() if any(selects(op, t) for t in each.types)}
     families |= set(decoded["family"].dropna())
     wanted = {name for family in families for name in family_columns(family) if name in _ADDED}

@@ -4,12 +4,13 @@ import importlib
 import math
 import pkgutil
 import re
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cache, lru_cache
 
 import pandas as pd
 
+from ascend_assets.core.messages import Message
 from ascend_assets.core.plugins import (
     Loaded,
     Plugin,
@@ -23,6 +24,8 @@ from ascend_assets.core.plugins import (
 )
 from ascend_assets.core.resources import Language, messages
 from ascend_assets.core.safe_names import storable_text
+from ascend_assets.core.table import as_list
+from ascend_assets.profiling.digest.digest import Digest, once_per_digest
 from ascend_assets.profiling.digest.fused import communicates
 from ascend_assets.profiling.shapes import families
 from ascend_assets.profiling.shapes.families import Decoded, Decoder
@@ -88,50 +91,81 @@ def selects(op: str, op_type: str) -> bool:
     return wanted == family_of(op_type) or wanted in _normalised(op_type)
 
 
-def decode(op_type: str, cells: Cells, lang: Language = "en") -> Fields:
-    """Decode one call into columns of `shapes`. Bad input gives an `error`, and never raises.
+@dataclass(frozen=True, slots=True)
+class Decoding:
+    """The outcome of decoding one call, before it is put into words."""
 
-    The result has two extra fields: `cube_dtype` and `padded`.
-    """
-    decoder = decoder_of(op_type)
-    origin: Fields = {"family": family_of(op_type)}
-    if decoder and decoder.plugin:
-        origin["plugin"] = str(decoder.plugin)
+    op_type: str
+    found: Decoded | None = None
+    least_bytes: int | None = None
+    refusal: Wording = ""
+    plugin_failure: Message | None = None
+
+    @property
+    def flops(self) -> int | None:
+        return self.found.flops if self.found else None
+
+    def fields(self, lang: Language = "en") -> Fields:
+        """Its columns in `shapes`, and two extra fields: `cube_dtype` and `padded`."""
+        decoder, found = decoder_of(self.op_type), self.found
+        origin: Fields = {"family": family_of(self.op_type)}
+        if decoder and decoder.plugin:
+            origin["plugin"] = str(decoder.plugin)
+        if self.plugin_failure:
+            return origin | {"error": self.plugin_failure.render(lang), "rule": PLUGIN_FAILED}
+        if found is None:
+            return origin | {"error": _worded("error", self.refusal, lang)}
+        notes = found.notes
+        if found.ambiguous:
+            notes = ("ambiguous", *notes)
+        if communicates(self.op_type):
+            notes = (*notes, "communicates")
+        if _named_decoder(self.op_type) is None:
+            notes = (*notes, "unknown_type")
+        return {
+            **found.sizes,
+            **origin,
+            "label": f"{found.label} (?)" if found.ambiguous else found.label,
+            "rule": found.rule or None,
+            "ambiguous": found.ambiguous,
+            "note": " ".join([_worded("note", note, lang) for note in notes]) or None,
+            "flops": found.flops,
+            "flops_upper_bound": None if found.flops is None else found.upper_bound,
+            "bytes": self.least_bytes,
+            "cube_dtype": found.dtype,
+            "padded": found.padded,
+        }
+
+
+def decode(op_type: str, cells: Cells) -> Decoding:
+    """Decode one call. Bad input gives a refusal, and never raises."""
     try:
         call, found = _decode(op_type, cells)
     except Undecodable as failure:
-        return origin | {"error": _worded("error", failure.reason, lang)}
+        return Decoding(op_type, refusal=failure.reason)
     except PluginError as failure:
-        return origin | {"error": failure.message.render(lang), "rule": PLUGIN_FAILED}
-    notes = found.notes
-    if found.ambiguous:
-        notes = ("ambiguous", *notes)
-    if communicates(op_type):
-        notes = (*notes, "communicates")
-    if _named_decoder(op_type) is None:
-        notes = (*notes, "unknown_type")
-    return {
-        **found.sizes,
-        **origin,
-        "label": f"{found.label} (?)" if found.ambiguous else found.label,
-        "rule": found.rule or None,
-        "ambiguous": found.ambiguous,
-        "note": " ".join([_worded("note", note, lang) for note in notes]) or None,
-        "flops": found.flops,
-        "flops_upper_bound": None if found.flops is None else found.upper_bound,
-        "bytes": call.least_bytes() if found.reads_all_inputs else None,
-        "cube_dtype": found.dtype,
-        "padded": found.padded,
-    }
+        return Decoding(op_type, plugin_failure=failure.message)
+    return Decoding(op_type, found, call.least_bytes() if found.reads_all_inputs else None)
 
 
-def decode_rows(rows: pd.DataFrame, lang: Language) -> pd.DataFrame:
+def decode_rows(rows: pd.DataFrame) -> list[Decoding]:
     """`decode` of each row, which has `op_type` and the fields of `Cells`."""
-    texts = (rows[name].fillna("").tolist() for name in Cells._fields)
-    calls = zip(rows["op_type"].tolist(), map(Cells, *texts), strict=True)
-    found = [decode(op_type, cells, lang) for op_type, cells in calls]
+    cells = map(Cells, *(as_list(rows[name], "") for name in Cells._fields))
+    return list(map(decode, as_list(rows["op_type"]), cells))
+
+
+@once_per_digest
+def decoded_kinds(digest: Digest) -> dict[int, Decoding]:
+    """By kind, for every kind whose type has a decoder."""
+    op_types = digest.kinds["op_type"]
+    kinds = digest.kinds[op_types.isin(filter(family_of, op_types.dropna().unique()))]
+    return dict(zip(kinds.index.tolist(), decode_rows(kinds), strict=True))
+
+
+def decoded_columns(decodings: Iterable[Decoding], lang: Language) -> pd.DataFrame:
+    """A row of `Decoding.fields` for each."""
     # Use objects, so that a large integer in a column with nulls is not cast to float.
-    fields = pd.DataFrame(found, index=rows.index, dtype=object)
+    fields = pd.DataFrame([each.fields(lang) for each in decodings], dtype=object)
     needed = ("family", "flops", "flops_upper_bound", "bytes", "note", "cube_dtype", "padded")
     return fields.assign(**{name: None for name in needed if name not in fields})
 

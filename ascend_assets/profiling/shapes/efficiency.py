@@ -9,7 +9,11 @@ from ascend_assets.core.resources import Language, text
 from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.digest.kinds import is_type, kind_totals, roll_up
 from ascend_assets.profiling.shapes.chip_peak import Peak, run_peak
-from ascend_assets.profiling.shapes.decoding import decode_rows, family_of
+from ascend_assets.profiling.shapes.decoding import (
+    decoded_columns,
+    decoded_kinds,
+    family_of,
+)
 from ascend_assets.profiling.shapes.tables import MATMUL_SHAPES, SHAPES, family_columns
 
 SHAPE_KEYS = ["op_type", "input_shapes", "output_shapes", "input_dtypes", "output_dtypes"]
@@ -20,20 +24,19 @@ _PER_US_TO_TERA = 1e-6
 def shape_table(digest: Digest, pivot: pd.DataFrame, options: Options) -> pd.DataFrame:
     """One row per type, shapes and dtypes of every decodable family, largest total first."""
     peak = run_peak(digest, options)
-    kinds = kind_totals(digest)
-    decodable = [each for each in kinds["op_type"].dropna().unique() if family_of(each)]
-    chosen = kinds[kinds["op_type"].isin(decodable)]
+    kinds, decoded = kind_totals(digest), decoded_kinds(digest)
+    chosen = kinds[kinds.index.isin(list(decoded))]
     if chosen.empty:
         return SHAPES.frame()
     chosen = chosen.assign(peak_us=_time_at_run_peak(digest, peak))
     by_row = chosen.groupby(SHAPE_KEYS, dropna=False)
     # Calls that differ only in HF32 share a row, and are compared with the higher peak.
     hf32, peak_us = by_row["hf32"].transform("max"), by_row["peak_us"].transform("sum")
-    rows = roll_up(chosen.assign(hf32=hf32, peak_us=peak_us), SHAPE_KEYS)
-    rows = rows.join(decode_rows(rows, options.lang))
+    rows = roll_up(chosen.assign(hf32=hf32, peak_us=peak_us).reset_index(), SHAPE_KEYS)
+    rows = rows.join(decoded_columns((decoded[kind] for kind in rows["kind"]), options.lang))
     microseconds = rows["mean_us"].where(rows["mean_us"] > 0)
     rows = rows.assign(
-        in_top_n=rows["op_type"].isin(pivot["OP Type"]),
+        in_top_n=rows["op_type"].isin(pivot["OP Type"].unique()),
         share=(rows["total_us"] / digest.complete.totals["total_us"].sum()).clip(upper=1),
         tflops=rows["flops"].astype(float) / microseconds * _PER_US_TO_TERA,
         tbps=rows["bytes"].astype(float) / microseconds * _PER_US_TO_TERA,

@@ -9,6 +9,7 @@ import pandas as pd
 
 from ascend_assets.captures.rows.kernel_rows import NO_STEP
 from ascend_assets.core.resources import thresholds
+from ascend_assets.core.table import as_list
 from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.step_costs.tables import PARTS
 from ascend_assets.profiling.steps.steps import whole_steps
@@ -43,8 +44,7 @@ def step_cost_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     timed = whole if set(digest.totals["rank"]) <= timed_ranks else whole.iloc[:0]
     step_parts = pd.DataFrame([*_slowest_step(timed), *_part_costs(whole.merge(sampled))])
     shapes = (
-        _shape_costs(digest.kinds, own).assign(stage=stage)
-        for stage, own in kernels.groupby("stage")
+        _shape_costs(digest, own).assign(stage=stage) for stage, own in kernels.groupby("stage")
     )
     basis = "call" if kernels["step"].iloc[0] == NO_STEP else "step"
     return pd.concat([step_parts, *shapes], ignore_index=True).assign(basis=basis)
@@ -56,7 +56,7 @@ def run_metric_table(step_costs: pd.DataFrame) -> pd.DataFrame:
         return pd.DataFrame()
     costs = step_costs.rename(columns={"median_us": "value_us"})
     shapes = costs[costs["metric"] == "shape"]
-    varies = work_varies(shapes["shape_class"], shapes["work_unit"], shapes["mean_us"])
+    varies = work_varies(*(as_list(shapes[n]) for n in ("shape_class", "work_unit", "mean_us")))
     shapes = _by_class(shapes)
     by_type = shapes.groupby(["stage", "op_type"], dropna=False)
     operators = by_type[["value_us", "calls"]].sum().assign(core=by_type["core"].first())
@@ -137,10 +137,10 @@ def _part_costs(whole: pd.DataFrame) -> Iterator[Row]:
             yield row | {"stage": stage, "metric": metric}
 
 
-def _shape_costs(kinds: pd.DataFrame, kernels: pd.DataFrame) -> pd.DataFrame:
+def _shape_costs(digest: Digest, kernels: pd.DataFrame) -> pd.DataFrame:
     """The shapes of one stage, each described by its costliest kind."""
-    described = classified(kinds, kernels)
-    named = kinds.loc[described.index, [*_SHAPE, "core", "input_dtypes"]]
+    described = classified(digest, kernels)
+    named = digest.kinds.loc[described.index, [*_SHAPE, "core", "input_dtypes"]]
     shape_of_kind = named.groupby(_SHAPE, dropna=False, sort=False).ngroup().to_numpy()
     kind = described.index.get_indexer(pd.Index(kernels["kind"]))
     step = pd.factorize(kernels["step"])[0]

@@ -21,7 +21,7 @@ Shape = tuple[str, str]
 Sizes = tuple[int, ...]
 
 _ANY = -1
-_SIZE = re.compile(r"\*|-?\d{1,18}")
+_SIZE = re.compile(r"(\*|-?\d{1,18})")
 # Batch, query length and key length can each vary by a factor of their own.
 _MOST_FACTORS = 3
 # A class of this many shapes is certain enough to take in one that ran in every sample.
@@ -56,8 +56,9 @@ def shape_classes(samples: Iterable[Collection[Shape]]) -> dict[Shape, str]:
 @lru_cache(maxsize=65_536)
 def _parsed(shapes: str) -> tuple[str, Sizes]:
     """The text with `*` for every size, and the sizes."""
-    sizes = tuple(_ANY if size == VARIES else int(size) for size in _SIZE.findall(shapes))
-    return _SIZE.sub(VARIES, shapes), sizes
+    pieces = _SIZE.split(shapes)
+    sizes = [_ANY if size == VARIES else int(size) for size in pieces[1::2]]
+    return VARIES.join(pieces[::2]), tuple(sizes)
 
 
 @lru_cache(maxsize=4096)

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from ascend_assets.core.resources import thresholds
-from ascend_assets.core.table import records
+from ascend_assets.core.table import as_list
 
 _COLUMNS = ["op_type", "shape_class", "work_unit", "work", "calls", "median_us"]
 
@@ -34,7 +34,7 @@ def work_cost_table(step_costs: pd.DataFrame) -> pd.DataFrame:
     """The smallest classes are pooled by type, so that a run has a bounded number of rows."""
     shapes = step_costs[(step_costs["metric"] == "shape") & (step_costs["calls"] > 0)]
     stages = max(shapes["stage"].nunique(), 1)
-    rows = [tuple(row.values()) for row in records(shapes[list(_COLUMNS)])]
+    rows = zip(*(as_list(shapes[name]) for name in _COLUMNS), strict=True)
     by_class: dict[tuple[Any, ...], list[Point]] = defaultdict(list)
     for op_type, shape_class, unit, work, calls, time_us in rows:
         by_class[op_type, shape_class, unit].append(Point(work or math.nan, calls, time_us))

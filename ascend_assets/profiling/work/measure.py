@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 
 from ascend_assets.core.resources import thresholds
+from ascend_assets.core.table import as_list
+from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.digest.fused import communicates
-from ascend_assets.profiling.shapes.decoding import decode, family_of
+from ascend_assets.profiling.shapes.decoding import decoded_kinds, family_of
 from ascend_assets.profiling.shapes.tensors import Cells, Undecodable, parse_call
 from ascend_assets.profiling.work.classes import VARIES, shape_classes
 from ascend_assets.profiling.work.tables import ELEMENTS, FLOPS, HIDDEN
@@ -28,29 +30,31 @@ def has_type(op_type: str, group: str) -> bool:
     return bool(re.search(thresholds("work")["types"][group], op_type))
 
 
-def classified(kinds: pd.DataFrame, kernels: pd.DataFrame) -> pd.DataFrame:
+def classified(digest: Digest, kernels: pd.DataFrame) -> pd.DataFrame:
     """The kinds in one stage's `kernels`, with `shape_class`, `work` and `work_unit`.
 
     `kernels` has `rank`, `step` and `kind`. The result is indexed by kind.
     """
     used, kind_at = np.unique(kernels["kind"].to_numpy(), return_inverse=True)
-    texts = {name: _texts(kinds[name], used) for name in ("op_type", *Cells._fields)}
-    shapes = list(zip(texts["op_type"], texts["input_shapes"], strict=True))
+    op_types, inputs = (
+        as_list(digest.kinds[name].take(used), "") for name in ("op_type", "input_shapes")
+    )
+    shapes = list(zip(op_types, inputs, strict=True))
     samples = {
         np.sort(kind_at[rows]).tobytes(): kind_at[rows]
         for rows in kernels.groupby(["step", "rank"]).indices.values()
     }
     class_of = shape_classes(
-        [shapes[at] for at in sample.tolist() if shapes[at][1]] for sample in samples.values()
+        [shapes[at] for at in sample.tolist() if inputs[at]] for sample in samples.values()
     )
     classes = [class_of.get(shape, shape[1]) for shape in shapes]
-    cells = map(Cells, *(texts[name] for name in Cells._fields))
-    flops = [
-        _flops(op_type, own) if own.input_shapes and is_model_work(op_type) else None
-        for op_type, own in zip(texts["op_type"], cells, strict=True)
-    ]
-    columns = work_columns(texts["op_type"], texts["input_shapes"], classes, flops)
-    return pd.DataFrame({"op_type": texts["op_type"], **columns}, index=used)
+    decoded, counted = decoded_kinds(digest), set(filter(is_model_work, set(op_types)))
+    flops = (
+        decoded[kind].flops if own and op_type in counted else None
+        for kind, (op_type, own) in zip(used.tolist(), shapes, strict=True)
+    )
+    columns = work_columns(op_types, inputs, classes, flops)
+    return pd.DataFrame({"op_type": op_types, **columns}, index=used)
 
 
 def work_columns(
@@ -97,17 +101,7 @@ def work_varies(shape_classes: Iterable[Any], units: Iterable[Any], times: Itera
     return bool(varying > thresholds("work")["varying_share"] * total)
 
 
-def _texts(column: "pd.Series[Any]", rows: np.ndarray) -> list[str]:
-    return list(column.to_numpy(object, na_value="")[rows])
-
-
-@lru_cache(maxsize=262_144)
-def _flops(op_type: str, cells: Cells) -> float | None:
-    count = decode(op_type, cells).get("flops")
-    return float(count) if isinstance(count, int) else None
-
-
-@lru_cache(maxsize=262_144)
+@lru_cache(maxsize=4096)
 def _elements(shapes: str, looks_up: bool) -> float | None:
     """The elements of the inputs. A table or cache that is only looked into does not count."""
     try:

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from ascend_assets.core.resources import thresholds
+from ascend_assets.core.table import as_list
 from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.digest.kinds import is_type
 from ascend_assets.profiling.work.measure import classified, has_type, work_varies
@@ -35,15 +36,15 @@ def rank_work(digest: Digest, steps: pd.DataFrame) -> RankWork:
     waits = is_type(digest.kinds, "communicating").to_numpy()[rows["kind"]]
     if waits.all():
         return RankWork(rows[:0].assign(op_type="", known=False, expected_us=0.0), False, False)
-    kinds = classified(digest.kinds, rows)
+    kinds = classified(digest, rows)
     rows = rows[~waits]
     at = kinds.index.get_indexer(pd.Index(rows["kind"]))
     time, calls = rows["total_us"].to_numpy(), rows["calls"].to_numpy(float)
     kind_us = np.bincount(at, time, len(kinds))
-    varies = work_varies(kinds["shape_class"], kinds["work_unit"], kind_us)
+    varies = work_varies(as_list(kinds["shape_class"]), as_list(kinds["work_unit"]), kind_us)
 
     # A grouped matmul's rows can be the same on all ranks while their experts' loads differ.
-    grouped = [each for each in set(kinds["op_type"]) if has_type(each, "grouped")]
+    grouped = [each for each in kinds["op_type"].unique() if has_type(each, "grouped")]
     has_work = kinds["work_unit"].notna() & (kinds["work_unit"] != HIDDEN)
     shaped = (has_work & ~kinds["op_type"].isin(grouped)).to_numpy()
     is_known = kind_us[shaped].sum() >= thresholds("work")["ranks"]["known_share"] * time.sum()

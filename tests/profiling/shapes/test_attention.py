@@ -18,13 +18,15 @@ LAYOUTS = {
 
 def infer(query, key, op_type="FusedInferAttentionScore", **slots):
     inputs = [query, key, key, *(slots.get(f"slot{slot}", "") for slot in range(3, 31))]
-    return decode(op_type, Cells(";".join(inputs), query, "FLOAT16;" * 31, "FLOAT16"))
+    return decode(op_type, Cells(";".join(inputs), query, "FLOAT16;" * 31, "FLOAT16")).fields()
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_softmax_max_reveals_the_training_layout(layout):
     q, k = LAYOUTS[layout]
-    found = decode("FlashAttentionScore", Cells(f"{q};{k};{k};;;;", f"{STATS};{STATS};;{q}"))
+    found = decode(
+        "FlashAttentionScore", Cells(f"{q};{k};{k};;;;", f"{STATS};{STATS};;{q}")
+    ).fields()
     assert (found["label"], found["rule"]) == (LABEL, layout)
     assert (found["flops"], found["flops_upper_bound"]) == (DENSE, True)
 
@@ -33,31 +35,33 @@ def test_softmax_max_reveals_the_training_layout(layout):
 def test_the_gradient_finds_softmax_max_wherever_absent_inputs_left_it(between):
     q, k = LAYOUTS["SBH"]
     inputs = f"{q};{k};{k};{q};{between}{STATS};{STATS};;{q}"
-    found = decode("FlashAttentionScoreGrad", Cells(inputs, f"{q};{k};{k}"))
+    found = decode("FlashAttentionScoreGrad", Cells(inputs, f"{q};{k};{k}")).fields()
     assert (found["label"], found["flops"]) == (LABEL, 2.5 * DENSE)
 
 
 def test_narrower_values_cost_less():
-    found = decode("FlashAttentionScore", Cells("1,4,32,192;1,4,32,192;1,4,32,128", "1,4,32,8"))
+    found = decode(
+        "FlashAttentionScore", Cells("1,4,32,192;1,4,32,192;1,4,32,128", "1,4,32,8")
+    ).fields()
     assert found["flops"] == 2 * 4 * 32 * 32 * (192 + 128)
 
 
 @pytest.mark.parametrize(("mask", "ambiguous"), [("1,1,256,256", False), ("", True)])
 def test_flattened_statistics_need_the_mask_to_tell_batch_from_length(mask, ambiguous):
     inputs = f"256,2,320;256,2,320;256,2,320;;;;{mask}"
-    found = decode("FlashAttentionScore", Cells(inputs, str(2 * 5 * 256 * 8)))
+    found = decode("FlashAttentionScore", Cells(inputs, str(2 * 5 * 256 * 8))).fields()
     assert found["label"].startswith("B=2, N=5, Nkv=5, S=256, D=64")
     assert found["ambiguous"] == ambiguous
 
 
 def test_packed_training_sequences_get_no_flops():
-    found = decode("FlashAttentionScore", Cells("900,8,64;900,2,64;900,2,64", "900,8,8"))
+    found = decode("FlashAttentionScore", Cells("900,8,64;900,2,64;900,2,64", "900,8,8")).fields()
     assert (found["label"], found["flops"]) == ("T=900, N=8, Nkv=2, D=64", None)
 
 
 @pytest.mark.parametrize(("outputs", "reason"), [("2,7,512,8", "no_layout"), ("", "needs_output")])
 def test_heads_are_never_guessed(outputs, reason):
-    found = decode("FlashAttentionScore", Cells("512,2,512;512,2,512;512,2,512", outputs))
+    found = decode("FlashAttentionScore", Cells("512,2,512;512,2,512;512,2,512", outputs)).fields()
     assert found["error"] == text(f"shapes.error.{reason}")
 
 
@@ -98,12 +102,12 @@ def test_paged_mla_shows_its_rope():
 def test_a_block_table_is_found_when_absent_inputs_were_dropped():
     dtypes = "FLOAT16;FLOAT16;FLOAT16;INT64;INT32"
     cells = Cells("6,1,4096;6,128,1024;6,128,1024;6;6,1", "6,1,4096", dtypes)
-    found = decode("IncreFlashAttention", cells)
+    found = decode("IncreFlashAttention", cells).fields()
     assert (found["label"], found["flops"]) == ("B=6, S=1, H=4096, block=128", None)
 
 
 def test_paged_attention():
-    found = decode("PagedAttention", Cells("6,8,64;99,16,2,64;99,16,2,64;6,4;6", "6,8,64"))
+    found = decode("PagedAttention", Cells("6,8,64;99,16,2,64;99,16,2,64;6,4;6", "6,8,64")).fields()
     assert (found["label"], found["flops"]) == ("T=6, N=8, Nkv=2, D=64, block=16", None)
 
 

@@ -14,7 +14,7 @@ TYPES = [name for decoder in decoders() for name in decoder.types]
 
 @pytest.mark.parametrize("cell", ['"4,8;8,2"', '"""4,8;8,2"""', "[4, 8]; [8, 2]", "4，8；8，2"])
 def test_cells_are_read_however_they_were_quoted_or_typed(cell):
-    assert decode("MatMul", Cells(cell))["label"] == "M=4, K=8, N=2"
+    assert decode("MatMul", Cells(cell)).fields()["label"] == "M=4, K=8, N=2"
 
 
 @pytest.mark.parametrize(
@@ -40,12 +40,12 @@ def test_cells_are_read_however_they_were_quoted_or_typed(cell):
 @pytest.mark.parametrize("lang", ["en", "zh"])
 def test_a_bad_cell_gets_its_reason_and_no_sizes(cell, reason, lang):
     error = text(f"shapes.error.{reason}", lang)
-    assert decode("MatMul", Cells(cell), lang) == {"family": "matmul", "error": error}
+    assert decode("MatMul", Cells(cell)).fields(lang) == {"family": "matmul", "error": error}
 
 
 @given(st.sampled_from(TYPES), st.lists(st.text("0123,;-[ x"), min_size=6, max_size=6))
 def test_no_text_raises(op_type, cells):
-    found = decode(op_type, Cells(*cells))
+    found = decode(op_type, Cells(*cells)).fields()
     assert ("error" in found) != ("label" in found)
 
 
@@ -65,7 +65,7 @@ def test_no_shapes_raise_or_give_a_size_that_the_table_cannot_hold(op_type):
         )
         dtypes = ";".join(rng.choices(["FLOAT", "FLOAT", "INT32", "INT64", "7"], k=26))
         formats = ";".join(rng.choices(["", "ND", "FRACTAL_NZ", "FRACTAL_Z", "NHWC"], k=3))
-        found = decode(op_type, Cells(inputs, outputs, dtypes, dtypes, formats, formats))
+        found = decode(op_type, Cells(inputs, outputs, dtypes, dtypes, formats, formats)).fields()
         assert set(found) <= columns
         assert all(0 <= value <= LARGEST for value in found.values() if isinstance(value, int))
         decoded += "label" in found
@@ -93,12 +93,17 @@ def test_a_similar_name_is_not_a_family(op_type):
 @pytest.mark.parametrize("lang", ["en", "zh"])
 def test_a_type_without_a_rule_is_not_blamed_for_its_shapes(op_type, inputs, outputs, family, lang):
     error = text("shapes.error.unknown_inputs", lang)
-    assert decode(op_type, Cells(inputs, outputs), lang) == {"family": family, "error": error}
+    assert decode(op_type, Cells(inputs, outputs)).fields(lang) == {
+        "family": family,
+        "error": error,
+    }
 
 
 @pytest.mark.parametrize(("cell", "reason"), [("N/A", "not_recorded"), ("-1,8;8,2", "dynamic")])
 def test_a_type_without_a_rule_still_gets_the_reason_of_a_bad_cell(cell, reason):
-    assert decode("GroupedMatmulAdd", Cells(cell))["error"] == text(f"shapes.error.{reason}")
+    assert decode("GroupedMatmulAdd", Cells(cell)).fields()["error"] == text(
+        f"shapes.error.{reason}"
+    )
 
 
 def test_op_takes_aliases_families_and_parts_of_names():

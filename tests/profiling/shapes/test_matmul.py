@@ -28,7 +28,7 @@ def mkn(found):
     ],
 )
 def test_the_output_settles_the_transposition(inputs, output, sizes, rule):
-    found = decode("MatMulV3", Cells(inputs, output))
+    found = decode("MatMulV3", Cells(inputs, output)).fields()
     m, k, n = sizes
     assert (mkn(found), found["rule"], found["ambiguous"]) == (sizes, rule, False)
     assert found["flops"] == 2 * m * k * n
@@ -41,7 +41,7 @@ def test_any_product_decodes_to_the_sizes_it_was_made_from(m, k, n, flip_a, flip
     b = f"{-(-columns // 16)},{-(-rows // 16)},16,16" if blocked else f"{rows},{columns}"
     formats = f"ND;{NZ if blocked else 'ND'}"
     cells = Cells(f"{a[0]},{a[1]};{b}", f"{m},{n}", input_formats=formats, output_formats="ND")
-    found = decode("MatMulV2", cells)
+    found = decode("MatMulV2", cells).fields()
     assert (mkn(found), found["ambiguous"]) == ((m, k, n), False)
 
 
@@ -50,7 +50,7 @@ def test_any_product_decodes_to_the_sizes_it_was_made_from(m, k, n, flip_a, flip
     [("64,32;31,48", "64,48"), ("64,32;32,48", "64,47"), ("3,8,4;2,4,8", "3,8,8"), ("4,8;7,2", "")],
 )
 def test_nothing_is_guessed_where_no_case_fits(inputs, output):
-    found = decode("BatchMatMul", Cells(inputs, output))
+    found = decode("BatchMatMul", Cells(inputs, output)).fields()
     assert found == {"family": "matmul", "error": text("shapes.error.no_fit")}
 
 
@@ -66,13 +66,13 @@ def test_nothing_is_guessed_where_no_case_fits(inputs, output):
     ],
 )
 def test_without_an_output_ambiguity_is_flagged_and_gets_no_flops(inputs, sizes, ambiguous):
-    found = decode("MatMul", Cells(inputs))
+    found = decode("MatMul", Cells(inputs)).fields()
     assert (mkn(found), found["ambiguous"]) == (sizes, ambiguous)
     assert (found["flops"] is None) == found["label"].endswith("(?)") == ambiguous
 
 
 def test_batches_broadcast():
-    found = decode("BatchMatMulV2", Cells("6,1,8,4;5,4,2", "6,5,8,2"))
+    found = decode("BatchMatMulV2", Cells("6,1,8,4;5,4,2", "6,5,8,2")).fields()
     assert found["label"] == "B=30, M=8, K=4, N=2"
     assert found["flops"] == 2 * 30 * 8 * 4 * 2
 
@@ -80,7 +80,9 @@ def test_batches_broadcast():
 def test_the_format_decides_between_blocks_and_a_batch():
     def read(form):
         shape = "4,4,16,16"
-        return decode("MatMul", Cells(f"{shape};{shape}", shape, "", "", f"{form};{form}", form))
+        return decode(
+            "MatMul", Cells(f"{shape};{shape}", shape, "", "", f"{form};{form}", form)
+        ).fields()
 
     assert read(NZ)["label"] == "M=64, K=64, N=64"
     assert read("FORMAT_ND")["label"] == "B=16, M=16, K=16, N=16"
@@ -88,7 +90,11 @@ def test_the_format_decides_between_blocks_and_a_batch():
 
 
 def test_a_logical_shape_labelled_nz_is_left_alone():
-    assert mkn(decode("MatMul", Cells("8,32;32,4", "8,4", input_formats=f"ND;{NZ}"))) == (8, 32, 4)
+    assert mkn(decode("MatMul", Cells("8,32;32,4", "8,4", input_formats=f"ND;{NZ}")).fields()) == (
+        8,
+        32,
+        4,
+    )
 
 
 @pytest.mark.parametrize(
@@ -101,21 +107,21 @@ def test_a_logical_shape_labelled_nz_is_left_alone():
     ],
 )
 def test_blocks_are_recognised_without_formats_and_it_says_so(inputs, sizes):
-    found = decode("MatMulV2", Cells(inputs))
+    found = decode("MatMulV2", Cells(inputs)).fields()
     assert mkn(found) == sizes
     assert text("shapes.note.assumed_nz") in found["note"]
 
 
 def test_a_quantised_weight_has_wider_blocks():
     cells = Cells("10,96;3,6,16,32;96", "10,96", "INT8;INT8;FLOAT", "DT_BF16", f"ND;{NZ};ND", "ND")
-    found = decode("QuantBatchMatmulV3", cells)
+    found = decode("QuantBatchMatmulV3", cells).fields()
     assert (mkn(found), found["cube_dtype"]) == ((10, 96, 96), "INT8")
     assert found["bytes"] == 10 * 96 + 96 * 96 + 96 * 4 + 10 * 96 * 2
 
 
 def test_int4_weights_are_packed_eight_to_an_int32():
     cells = Cells("10,64;64,16;128", "10,128", "FLOAT16;INT32;FLOAT16", "FLOAT16")
-    found = decode("WeightQuantBatchMatmulV2", cells)
+    found = decode("WeightQuantBatchMatmulV2", cells).fields()
     assert (mkn(found), found["cube_dtype"]) == ((10, 64, 128), "FLOAT16")
 
 
@@ -129,14 +135,14 @@ def test_int4_weights_are_packed_eight_to_an_int32():
     ],
 )
 def test_grouped_work_is_not_multiplied_by_the_experts(inputs, output, rule):
-    found = decode("GroupedMatmul", Cells(inputs, output))
+    found = decode("GroupedMatmul", Cells(inputs, output)).fields()
     assert (found["label"], found["rule"]) == ("E=8, M=64, K=32, N=16", rule)
     assert (found["flops"], found["flops_upper_bound"]) == (2 * 64 * 32 * 16, True)
 
 
 @pytest.mark.parametrize("output", ["8,8;8,8", "16,8"])
 def test_grouped_lists_stay_undecoded(output):
-    found = decode("GroupedMatmul", Cells("8,8;8,8;8,8;8,8", output))
+    found = decode("GroupedMatmul", Cells("8,8;8,8;8,8;8,8", output)).fields()
     assert found["error"] == text("shapes.error.tensor_lists")
 
 
@@ -149,17 +155,17 @@ def test_grouped_lists_stay_undecoded(output):
     ],
 )
 def test_fused_matmuls_count_the_rows_that_this_rank_multiplies(op_type, inputs, outputs):
-    found = decode(op_type, Cells(inputs, outputs))
+    found = decode(op_type, Cells(inputs, outputs)).fields()
     assert (mkn(found), found["note"]) == ((64, 32, 8), text("shapes.note.communicates"))
 
 
 @pytest.mark.parametrize("x1", ["4,10,32", "10,4,32"])
 @pytest.mark.parametrize("output", ["10,4,16", "10,1,64"])
 def test_transposed_batches_are_found_on_either_axis(x1, output):
-    found = decode("TransposeBatchMatMul", Cells(f"{x1};4,32,16", output))
+    found = decode("TransposeBatchMatMul", Cells(f"{x1};4,32,16", output)).fields()
     assert found["label"] == "B=4, M=10, K=32, N=16"
 
 
 def test_a_custom_kernel_is_decoded_when_its_shapes_fit_and_it_says_so():
-    found = decode("my_matmul_kernel", Cells("8,4;4,2", "8,2"))
+    found = decode("my_matmul_kernel", Cells("8,4;4,2", "8,2")).fields()
     assert (mkn(found), found["note"]) == ((8, 4, 2), text("shapes.note.unknown_type"))

@@ -29,7 +29,7 @@ ROUTED = "T=64, H=32, k=4, rows=256"
     ],
 )
 def test_sizes(op_type, inputs, outputs, expected):
-    found = decode(op_type, Cells(inputs, outputs))
+    found = decode(op_type, Cells(inputs, outputs)).fields()
     assert (found.get("label"), found["flops"]) == (expected, None)
 
 
@@ -44,7 +44,7 @@ def test_sizes(op_type, inputs, outputs, expected):
     ],
 )
 def test_fused_grouped_matmuls(op_type, inputs, outputs, formats):
-    found = decode(op_type, Cells(inputs, outputs, input_formats=formats))
+    found = decode(op_type, Cells(inputs, outputs, input_formats=formats)).fields()
     assert (found["label"], found["flops"]) == ("E=8, M=64, K=32, N=128", 2 * 64 * 32 * 128)
     assert found["flops_upper_bound"]
 
@@ -52,13 +52,13 @@ def test_fused_grouped_matmuls(op_type, inputs, outputs, formats):
 def test_the_first_finalize_routing_has_its_index_behind_other_tensors():
     dtypes = "BF16;BF16;BF16;BF16;INT32;INT32"
     cells = Cells("256,32;64,32;8,32;64,4;256;64,4", "64,32", dtypes)
-    assert decode("MoeFinalizeRouting", cells)["label"] == ROUTED
+    assert decode("MoeFinalizeRouting", cells).fields()["label"] == ROUTED
 
 
 def test_a_buffer_and_a_cache_give_no_bytes():
     dispatch = Cells("12,2048;12,8", "768,2048", "BF16;INT32", "BF16")
-    assert decode("MoeDistributeDispatchV2", dispatch)["bytes"] is None
-    assert decode("MoeInitRoutingV2", dispatch)["bytes"] == 780 * 2048 * 2 + 96 * 4
+    assert decode("MoeDistributeDispatchV2", dispatch).fields()["bytes"] is None
+    assert decode("MoeInitRoutingV2", dispatch).fields()["bytes"] == 780 * 2048 * 2 + 96 * 4
 
 
 @pytest.mark.parametrize(
@@ -72,4 +72,4 @@ def test_a_buffer_and_a_cache_give_no_bytes():
     ],
 )
 def test_shapes_that_do_not_fit_get_an_error(op_type, inputs, outputs):
-    assert decode(op_type, Cells(inputs, outputs))["error"]
+    assert decode(op_type, Cells(inputs, outputs)).fields()["error"]

@@ -22,20 +22,22 @@ X = "6,5,32"
     ],
 )
 def test_norms_are_rows_of_gammas_size(op_type, inputs, family):
-    found = decode(op_type, Cells(inputs, f"{X};6,5,1"))
+    found = decode(op_type, Cells(inputs, f"{X};6,5,1")).fields()
     assert (found["family"], found["label"], found["flops"]) == (family, "rows=30, hidden=32", None)
 
 
 def test_gamma_may_have_several_axes():
-    assert decode("LayerNormV3", Cells(f"{X};5,32;5,32"))["label"] == "rows=6, hidden=160"
+    assert decode("LayerNormV3", Cells(f"{X};5,32;5,32")).fields()["label"] == "rows=6, hidden=160"
 
 
 def test_a_second_activation_is_not_taken_for_gamma():
-    assert "error" in decode("LayerNormXBackpropV2", Cells(f"{X};{X};6,5,1;6,5,1;32", X))
+    assert "error" in decode("LayerNormXBackpropV2", Cells(f"{X};{X};6,5,1;6,5,1;32", X)).fields()
 
 
 def test_a_norm_moves_its_inputs_and_outputs_once():
-    found = decode("RmsNorm", Cells(f"{X};32", f"{X};6,5,1", "DT_BF16;DT_BF16", "DT_BF16;FLOAT"))
+    found = decode(
+        "RmsNorm", Cells(f"{X};32", f"{X};6,5,1", "DT_BF16;DT_BF16", "DT_BF16;FLOAT")
+    ).fields()
     assert found["bytes"] == 960 * 2 + 32 * 2 + 960 * 2 + 30 * 4
 
 
@@ -50,7 +52,7 @@ def test_a_norm_moves_its_inputs_and_outputs_once():
     ],
 )
 def test_swiglu_halves_one_axis(op_type, inputs, outputs, label):
-    assert decode(op_type, Cells(inputs, outputs)).get("label") == label
+    assert decode(op_type, Cells(inputs, outputs)).fields().get("label") == label
 
 
 IMAGE, FILTER, RESULT = "2,4,14,14,16", "36,2,16,16", "2,2,12,12,16"
@@ -69,19 +71,19 @@ IMAGE, FILTER, RESULT = "2,4,14,14,16", "36,2,16,16", "2,2,12,12,16"
     ],
 )
 def test_a_convolution_is_the_same_in_every_format_and_direction(op_type, cells, upper_bound):
-    found = decode(op_type, cells)
+    found = decode(op_type, cells).fields()
     assert found["label"] == "N=2, Cin=64, Cout=32, Ho=12, Wo=12, KhKw=9"
     assert found["flops"] == 2 * 2 * 12 * 12 * 32 * 64 * 9
     assert found["flops_upper_bound"] == upper_bound
 
 
 def test_a_grouped_convolution_does_a_share_of_the_work():
-    found = decode("Conv2DV2", Cells("2,64,14,14;32,16,3,3", "2,32,12,12"))
+    found = decode("Conv2DV2", Cells("2,64,14,14;32,16,3,3", "2,32,12,12")).fields()
     assert found["flops"] == 2 * 2 * 12 * 12 * 32 * 16 * 9
 
 
 def test_the_bias_has_the_true_output_channels():
-    assert decode("Conv2D", Cells(f"{IMAGE};{FILTER};20", RESULT))["out_channels"] == 20
+    assert decode("Conv2D", Cells(f"{IMAGE};{FILTER};20", RESULT)).fields()["out_channels"] == 20
 
 
 VOLUME, VOLUME_RESULT = "2,5,4,14,14,16", "2,3,2,12,12,16"
@@ -101,19 +103,21 @@ VOLUME, VOLUME_RESULT = "2,5,4,14,14,16", "2,3,2,12,12,16"
     ],
 )
 def test_a_3d_convolution_is_the_same_in_every_format_and_direction(op_type, cells):
-    found = decode(op_type, cells)
+    found = decode(op_type, cells).fields()
     assert found["label"] == "N=2, Cin=64, Cout=32, Do=3, Ho=12, Wo=12, KdKhKw=27"
     assert found["flops"] == 2 * 2 * 3 * 12 * 12 * 32 * 64 * 27
 
 
 def test_a_2d_gradient_that_runs_as_conv3d_does_the_2d_work():
-    found = decode("Conv3DBackpropInputV2", Cells("5;32,64,1,3,3;2,32,1,12,12", "2,64,1,14,14"))
+    found = decode(
+        "Conv3DBackpropInputV2", Cells("5;32,64,1,3,3;2,32,1,12,12", "2,64,1,14,14")
+    ).fields()
     assert (found["flops"], found["kernel_area"]) == (2 * 2 * 12 * 12 * 32 * 64 * 9, 9)
 
 
 @pytest.mark.parametrize(("op_type", "size"), [("Conv2DTranspose", "4;"), ("Conv2DTransposeD", "")])
 def test_a_transposed_convolution_works_once_for_each_position_of_its_input(op_type, size):
-    found = decode(op_type, Cells(f"{size}2,32,12,12;32,64,2,2;64", "2,64,24,24"))
+    found = decode(op_type, Cells(f"{size}2,32,12,12;32,64,2,2;64", "2,64,24,24")).fields()
     assert found["label"] == "N=2, Cin=32, Cout=64, Ho=24, Wo=24, KhKw=4"
     assert found["flops"] == 2 * 2 * 12 * 12 * 32 * 64 * 4
 
@@ -121,7 +125,7 @@ def test_a_transposed_convolution_works_once_for_each_position_of_its_input(op_t
 @pytest.mark.parametrize(("rows", "area"), [(13, 49), (64, 256), (3, 9), (1, None), (5, None)])
 def test_a_filter_of_four_channels_packs_four_taps_in_a_row(rows, area):
     cells = Cells(f"2,1,224,224,16;{rows},4,16,16", "2,4,14,14,16", "", "", "NC1HWC0;FRACTAL_Z_C04")
-    found = decode("Conv2D", cells)
+    found = decode("Conv2D", cells).fields()
     assert (found["kernel_area"], found["in_channels"]) == (area, 4)
     assert found["flops"] >= 2 * 2 * 14 * 14 * 64 * 4 * (area or 1)
 
@@ -141,12 +145,12 @@ def test_the_zeros_in_a_blocked_grouped_filter_are_no_work(
     op_type, weight, layout, channels_a_group
 ):
     cells = Cells(f"2,24,14,14,8;{weight}", "2,24,14,14,8", "", "", f"NC1HWC0;{layout}")
-    found = decode(op_type, cells)
+    found = decode(op_type, cells).fields()
     assert found["kernel_area"] == 25
     assert found["flops"] == (channels_a_group and 2 * 2 * 14 * 14 * 192 * channels_a_group * 25)
 
 
 @pytest.mark.parametrize("weight", ["1,64,3,3", "64,1,3,3"])
 def test_a_plain_depthwise_filter(weight):
-    found = decode("DepthwiseConv2D", Cells(f"2,64,14,14;{weight}", "2,64,12,12"))
+    found = decode("DepthwiseConv2D", Cells(f"2,64,14,14;{weight}", "2,64,12,12")).fields()
     assert (found["flops"], found["flops_upper_bound"]) == (2 * 2 * 12 * 12 * 64 * 9, False)

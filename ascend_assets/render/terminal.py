@@ -9,6 +9,8 @@ from rich.cells import cell_len
 from ascend_assets.core.messages import Message
 from ascend_assets.render import formats
 
+_SHOWN = 12
+
 
 def aligned(rows: Sequence[Sequence[str]], right: Sequence[int] = ()) -> list[str]:
     """Align rows in columns, with the columns `right` flush right. CJK takes two cells."""
@@ -29,9 +31,6 @@ def indented(lines: Iterable[str]) -> list[str]:
 def escaped_line(line: str) -> str:
     """Escape controls and line feeds, so that a capture's text cannot fake a line of output."""
     return formats.escape_controls(line).replace("\n", r"\n").replace("\t", r"\t")
-
-
-_SHOWN = 12
 
 
 def problem_lines(

@@ -16,6 +16,7 @@ import pandas as pd
 import pyarrow as pa
 
 from ascend_assets.captures.rows.kernel_rows import NO_STEP
+from ascend_assets.captures.rows.normalize import NO_GRAPH
 from ascend_assets.captures.rows.table_layouts import KERNELS, RATIO_HEADERS
 from ascend_assets.core.errors import InputError
 from ascend_assets.core.limits import check_limit, limit
@@ -24,7 +25,6 @@ from ascend_assets.formats.numbers import MISSING
 from ascend_assets.formats.sqlite import columns_of, open_database
 
 BATCH_ROWS = 50_000
-_NO_MODEL = 4_294_967_295
 _UNPLACED = -1
 _BLOCK_TEXT_BYTES = 32 << 20
 # The second has the tasks that carry out collectives, which the CSV lists among the kernels.
@@ -172,7 +172,7 @@ def _with_replays_placed(rows: pd.DataFrame, steps: np.ndarray) -> np.ndarray:
     window, same_launch = rows["window"].to_numpy(copy=True), ["is_collective", "task", "launch"]
     runs = _start_numbers(rows, same_launch).groupby([rows[key] for key in same_launch])
     replayed = (runs.transform("max") > 0) & (rows["launch"] >= 0)
-    in_graph = rows["model"].between(0, _NO_MODEL - 1)
+    in_graph = rows["model"].between(0, NO_GRAPH - 1)
     replayed |= in_graph & (rows["model"].isin(rows["model"][replayed]) | (window == _UNPLACED))
     if not replayed.any():
         return window

@@ -36,7 +36,7 @@ _LONGEST_KERNEL_US = 1e12  # Eleven days: more is a start time that slipped into
 SPREADSHEET_GRID_NS = 10_000
 _LATEST_NS = 2**62
 _SPREADSHEET_DIGITS = 15
-_NO_GRAPH = 2**32 - 1
+NO_GRAPH = 2**32 - 1
 """The Model ID of a kernel that was launched by itself."""
 
 
@@ -105,7 +105,7 @@ def normalize_block(block: Block, default_device: int) -> RowBlock:
         "device": id_column(cells, "device", default_device),
         "step": id_column(cells, "step", NO_STEP),
         **{name: _text_id_column(cells, name) for name in ("stream", "task", "connection")},
-        "in_graph": (graph >= 0) & (graph != _NO_GRAPH),
+        "in_graph": (graph >= 0) & (graph != NO_GRAPH),
         "start_ns": start_ns,
         "duration_us": _number_column(cells, "duration_us"),
         **_ratios(cells),

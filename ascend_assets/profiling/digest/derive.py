@@ -34,6 +34,7 @@ from ascend_assets.profiling.structure.structure import Structure, find_structur
 
 _UNUSED_COLUMNS = ("type_derived", "device", "stream", "task", "connection", "in_graph")
 _COLLECTIVE_COLUMNS = ("step", "name", "kind", "start_ns", "duration_us", "file", "row")
+_MANY_ROWS = 500_000
 _NameFilter = tuple[np.ndarray, np.ndarray] | None
 ReadTable = Callable[[Sequence[Capture], InputTable], Iterable[InputTables]]
 
@@ -90,6 +91,8 @@ def _digest_of_rows(rows: KernelRows, row_filter: Filter, threads: int) -> Captu
     has_times = untimed <= len(rows) * thresholds("health")["most_untimed_share"]
     parts = total_parts(rows, sums)
     measure = has_times and not rows.starts_rounded
+    if len(rows) > _MANY_ROWS:  # Memory peaks next, and Arrow still holds the parser's buffers.
+        pa.default_memory_pool().release_unused()
     parts |= _parts_by_step(rows, structures, sums, row_filter, name_filter, measure=measure)
     if len(calls := pa.concat_tables(collectives)):
         parts["collectives"] = calls

@@ -53,7 +53,7 @@ def row_frames(
 def parsed_rows(run: Run, name: str) -> KernelRows:
     """A capture's rows, parsed again, where no home has stored them."""
     with unpacked([next(each for each in run.captures if each.name == name)], None) as (capture,):
-        return parse_capture(capture, 1, None).rows
+        return parse_capture(capture).rows
 
 
 def joined_rows(frames: Iterable[pd.DataFrame]) -> pd.DataFrame:

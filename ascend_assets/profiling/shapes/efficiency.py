@@ -18,7 +18,7 @@ from ascend_assets.profiling.shapes.tables import MATMUL_SHAPES, SHAPES, family_
 
 SHAPE_KEYS = ["op_type", "input_shapes", "output_shapes", "input_dtypes", "output_dtypes"]
 """The columns that identify a row of `shapes`."""
-_PER_US_TO_TERA = 1e-6
+PER_US_TO_TERA = 1e-6
 
 
 def shape_table(digest: Digest, pivot: pd.DataFrame, options: Options) -> pd.DataFrame:
@@ -32,14 +32,14 @@ def shape_table(digest: Digest, pivot: pd.DataFrame, options: Options) -> pd.Dat
     by_row = chosen.groupby(SHAPE_KEYS, dropna=False)
     # Calls that differ only in HF32 share a row, and are compared with the higher peak.
     hf32, peak_us = by_row["hf32"].transform("max"), by_row["peak_us"].transform("sum")
-    rows = roll_up(chosen.assign(hf32=hf32, peak_us=peak_us).reset_index(), SHAPE_KEYS)
+    rows = roll_up(chosen.assign(hf32=hf32, peak_us=peak_us).reset_index(names="kind"), SHAPE_KEYS)
     rows = rows.join(decoded_columns((decoded[kind] for kind in rows["kind"]), options.lang))
     microseconds = rows["mean_us"].where(rows["mean_us"] > 0)
     rows = rows.assign(
         in_top_n=rows["op_type"].isin(pivot["OP Type"].unique()),
         share=(rows["total_us"] / digest.complete.totals["total_us"].sum()).clip(upper=1),
-        tflops=rows["flops"].astype(float) / microseconds * _PER_US_TO_TERA,
-        tbps=rows["bytes"].astype(float) / microseconds * _PER_US_TO_TERA,
+        tflops=rows["flops"].astype(float) / microseconds * PER_US_TO_TERA,
+        tbps=rows["bytes"].astype(float) / microseconds * PER_US_TO_TERA,
     )
     return SHAPES.frame(_with_mfu(rows, peak, options.lang) if peak else rows)
 

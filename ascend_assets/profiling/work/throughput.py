@@ -10,10 +10,10 @@ import numpy as np
 import pandas as pd
 
 from ascend_assets.core.table import records
+from ascend_assets.profiling.shapes.efficiency import PER_US_TO_TERA
 from ascend_assets.profiling.work.measure import has_type, is_model_work
 from ascend_assets.profiling.work.tables import FLOPS, HIDDEN
 
-_PER_US_TO_TERA = 1e-6
 # A table of [vocabulary,hidden], and then the ids to look up.
 _LOOK_UP = re.compile(r"(\d+),(\d+);([\d,]+)(?:;1?)?")
 _LEAST_VOCABULARY = 1000
@@ -40,7 +40,7 @@ def throughput_table(step_costs: pd.DataFrame, shapes: pd.DataFrame) -> pd.DataF
     counted = ~np.isnan(flops)
     npu_us = step_us * kernels["stage"].nunique(dropna=False)
     if flops[counted].sum():
-        tera = flops[counted] * _PER_US_TO_TERA
+        tera = flops[counted] * PER_US_TO_TERA
         peaks = rated["peak_tflops"].replace(0, np.nan).to_numpy()[counted]
         at_peak_us = (tera / peaks).sum()
         found["npu_tflops"] = tera.sum() / npu_us
@@ -59,7 +59,7 @@ def _of_types(kernels: pd.DataFrame, is_wanted: Callable[[str], bool]) -> pd.Dat
 
 def _executed_flops(rated: pd.DataFrame) -> np.ndarray:
     """Per step, or NaN. Where the shapes give only a bound, the cube's counter gives the FLOPs."""
-    by_counter = rated["mfu"] * rated["peak_tflops"] * rated["mean_us"] / _PER_US_TO_TERA
+    by_counter = rated["mfu"] * rated["peak_tflops"] * rated["mean_us"] / PER_US_TO_TERA
     is_exact = (rated["work_unit"] == FLOPS) & (rated["family"] != "attention")
     return np.where(is_exact, rated["work"] * rated["calls"], by_counter)
 

@@ -11,9 +11,9 @@ from ascend_assets.core.errors import (
 from ascend_assets.history.diff.diff import DiffResult, diff
 from ascend_assets.history.diff.experiment import CompareResult, compare
 from ascend_assets.history.diff.gates import Gate
+from ascend_assets.history.edits import accept_baseline
 from ascend_assets.history.kernel_diff.diff import KernelDiffResult, diff_kernels
 from ascend_assets.history.query.query import list_columns, list_tables, query, stored_table
-from ascend_assets.history.refresh import accept_baseline
 from ascend_assets.kernel_rows import iter_kernels, read_kernels
 from ascend_assets.kernel_tools.analyze import KernelResult, analyze_kernel
 from ascend_assets.kernel_tools.checker.run_npu_check import run_npu_check

@@ -19,7 +19,7 @@ from ascend_assets.store.home import open_home
 from benchmarks.history_simulation import FIRST_NIGHT, draw, store_runs, tables_of
 from benchmarks.measure import markdown_table
 
-# A refresh reads these of every run. Of a few runs it also reads step_costs, health and findings.
+# The first refresh reads these, and four smaller tables, of every run.
 SCANNED = ("overview", "run_metrics", "stragglers")
 _SCANS = 3
 _EVERY_NTH_JOB_REGRESSES = 4

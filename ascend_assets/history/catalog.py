@@ -30,7 +30,7 @@ from ascend_assets.history.tables import (
 )
 from ascend_assets.history.work.changes import workload_change_table
 
-HISTORY_OUTPUTS = (
+JOB_OUTPUTS = (
     Output(
         RUNS,
         run_table,
@@ -43,12 +43,17 @@ HISTORY_OUTPUTS = (
     Output(REGRESSIONS, regression_table, ("runs", "run_metrics", "work_costs", "job_options"), 3),
     Output(WORKLOAD_CHANGES, workload_change_table, ("runs", "regressions")),
     Output(SLOWDOWNS, slowdown_table, ("runs", "regressions", "job_options"), 4),
-    Output(REPEAT_STRAGGLERS, repeat_straggler_table, ("runs", "stragglers", "now"), 4),
     Output(
         RESOURCE_REGRESSIONS, resource_regression_table, ("runs", "resource_metrics", "job_options")
     ),
-    Output(REPEAT_SLOW_LINKS, repeat_slow_link_table, ("runs", "resource_metrics", "now")),
     Output(NEW_OPERATORS, new_operator_table, ("runs", "run_metrics")),
+)
+"""A job's rows in these depend neither on other jobs nor on `now`, so a refresh can keep them."""
+
+HISTORY_OUTPUTS = (
+    *JOB_OUTPUTS,
+    Output(REPEAT_STRAGGLERS, repeat_straggler_table, ("runs", "stragglers", "now"), 4),
+    Output(REPEAT_SLOW_LINKS, repeat_slow_link_table, ("runs", "resource_metrics", "now")),
     Output(
         JOBS,
         job_table,

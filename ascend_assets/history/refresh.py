@@ -1,4 +1,4 @@
-"""From the tables of all stored runs to regressions and fleet pages; and accepting a baseline."""
+"""From the tables of all stored runs to regressions and fleet pages."""
 
 import json
 import math
@@ -7,7 +7,6 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from functools import cache
-from itertools import product
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -25,36 +24,31 @@ from ascend_assets.core.table import Table
 from ascend_assets.history.alerts.alert import Alert, InputProblem
 from ascend_assets.history.alerts.find import find_alerts, with_settings
 from ascend_assets.history.catalog import FLEET_OUTPUT, HISTORY_OUTPUTS
-from ascend_assets.history.labels import COMMIT, collect_labels, set_labels
+from ascend_assets.history.job_tables import (
+    RunsChangedError,
+    StoredRun,
+    job_tables,
+    missing_tables,
+    unreadable_tables,
+)
+from ascend_assets.history.labels import COMMIT, collect_labels
 from ascend_assets.history.pages.update import update_pages
 from ascend_assets.history.pages.wording import mute_sentence
 from ascend_assets.history.refresh_due import Snapshot
-from ascend_assets.history.stored_work import read_work
 from ascend_assets.history.tables import FLAGGED
-from ascend_assets.profiling.findings.tables import FINDINGS
-from ascend_assets.profiling.health.tables import HEALTH, OVERVIEW
-from ascend_assets.profiling.ranks.tables import STRAGGLERS
-from ascend_assets.profiling.resource_metrics.tables import RESOURCE_METRICS
-from ascend_assets.profiling.shapes.tables import SHAPES
-from ascend_assets.profiling.step_costs.tables import RUN_METRICS, STEP_COSTS
-from ascend_assets.profiling.work.tables import THROUGHPUT, WORK_COSTS
 from ascend_assets.render.formats import MACHINE_ZONE, local_times
 from ascend_assets.report.page_paths import FLEET_FILE
-from ascend_assets.store.datasets import Source, read_across
 from ascend_assets.store.evidence_registry import kernel_entries
 from ascend_assets.store.folders import Store, StoredResult
 from ascend_assets.store.history_files import (
     HISTORY_LOCK,
     Arrivals,
     ReportNotes,
-    RunLabels,
     accepted_runs,
     history_folder,
     intact_history_files,
     read_arrivals,
-    read_labels,
     record_history_checksums,
-    save_accepted_runs,
     save_arrivals,
     save_report_notes,
 )
@@ -63,11 +57,7 @@ from ascend_assets.store.locks import locked
 from ascend_assets.store.mutes import Mute, read_mutes
 from ascend_assets.store.outbox import migrate_outbox
 from ascend_assets.store.report_links import evidence_rows
-from ascend_assets.store.tables import parquet_file, read_table, save_table, stored_data_version
-
-# Runs that an earlier version stored lack the first three. Their work is then read from `shapes`.
-_OPTIONAL_TABLES = (WORK_COSTS, THROUGHPUT, RESOURCE_METRICS, SHAPES)
-TABLES_READ = (OVERVIEW, RUN_METRICS, STRAGGLERS, HEALTH, FINDINGS, STEP_COSTS, *_OPTIONAL_TABLES)
+from ascend_assets.store.tables import save_table, stored_data_version
 
 
 @dataclass(frozen=True)
@@ -103,7 +93,7 @@ class History:
 def refresh_history(
     home: Home | str | PathLike[str] | None = None, *, now: datetime | None = None
 ) -> History:
-    """Judge every stored run anew, and rewrite the tables and pages that changed."""
+    """Judge the jobs that have changed, and rewrite the tables and pages that changed."""
     home = home if isinstance(home, Home) else open_home(home, create=False)
     with locked(home.store.lock_file(HISTORY_LOCK)):
         migrate_outbox(home.store)
@@ -113,96 +103,45 @@ def refresh_history(
 
 
 def _refresh_intact(snapshot: Snapshot, now: pd.Timestamp) -> History:
-    try:
-        return _refresh(snapshot, now, _damaged(snapshot.stored, open_files=False))
-    except (OSError, pa.ArrowException):
-        if not (damaged := _damaged(snapshot.stored, open_files=True)):
-            raise
-        return _refresh(snapshot, now, damaged)
+    """Without the runs that are damaged, or that change meanwhile."""
+    runs = list(map(StoredRun.of, snapshot.stored))
+    damaged = missing_tables(runs)
+    while True:
+        try:
+            intact = [run for run in runs if run.result.key not in damaged]
+            return _refresh(snapshot, intact, damaged, now)
+        except RunsChangedError as busy:
+            snapshot = snapshot.without(busy.keys)
+            runs = [run for run in runs if run.result.key not in busy.keys]
+        except (OSError, pa.ArrowException, InputError):
+            if not (unreadable := unreadable_tables([run.result for run in intact])):
+                raise
+            damaged |= unreadable
 
 
-def accept_baseline(
-    name: str, home: str | PathLike[str] | None = None, *, undo: bool = False
-) -> tuple[str, pd.DataFrame]:
-    """Make a run's level its job's baseline from that run on, or take that back.
-
-    That also accepts its number of ranks. `name` is a run's key, or a job: then its last run that
-    lost no rows or, to undo, its last accepted one. Returns the run's key, and the job's slowdowns
-    that were open before and are not now.
-    """
-    key, before, after = accept_run(name, home, undo=undo)
-    was_open = before.open_slowdowns
-    return key, was_open[~was_open["first_run"].isin(after.open_slowdowns["first_run"])]
-
-
-def accept_run(
-    name: str, home: str | PathLike[str] | None, *, undo: bool
-) -> tuple[str, History, History]:
-    """Returns the run's key, and history as it was before and is now."""
-    opened = open_home(home, create=False)
-    before = refresh_history(opened)
-    named = _named_runs(opened, before, name)
-    eligible = named[named["accepted"] if undo else ~named["loss"].isin(("rows", "everything"))]
-    if eligible.empty:
-        raise InputError("history.not_accepted" if undo else "history.not_sound", name=name)
-    key = str(eligible["run"].iloc[-1])
-    with locked(opened.store.lock_file(HISTORY_LOCK)):
-        accepted = accepted_runs(opened.store)
-        save_accepted_runs(opened.store, accepted - {key} if undo else accepted | {key})
-    return key, before, refresh_history(opened)
-
-
-def label_run(home: Home, name: str, labels: Sequence[str]) -> tuple[str, dict[str, str]]:
-    """Set `name=value` labels on a run, or on a job's last run. Returns its key and all labels."""
-    key = str(_named_runs(home, refresh_history(home), name)["run"].iloc[-1])
-    if labels:
-        with locked(home.store.lock_file(HISTORY_LOCK)):
-            set_labels(home.store, key, labels)
-        refresh_history(home)
-    return key, read_labels(home.store).get(key, RunLabels()).merged
-
-
-def _named_runs(home: Home, history: History, name: str) -> pd.DataFrame:
-    runs = history["runs"]
-    named = runs[runs["run"] == name] if name in set(runs["run"]) else runs[runs["job"] == name]
-    if named.empty:
-        raise InputError("history.no_such_name", name=name, home=str(home.path))
-    return named
-
-
-def _refresh(snapshot: Snapshot, now: pd.Timestamp, damaged: Mapping[str, Message]) -> History:
+def _refresh(
+    snapshot: Snapshot,
+    runs: Sequence[StoredRun],
+    damaged: Mapping[str, Message],
+    now: pd.Timestamp,
+) -> History:
     store, lang = snapshot.home.store, snapshot.home.settings.lang
-    stored = [run for run in snapshot.stored if run.key not in damaged]
-    sources = {run.key: Source.of(run) for run in stored}
+    stored = [run.result for run in runs]
     arrivals = _record_arrivals(snapshot, now.timestamp())
-    every, with_errors = (
-        list(sources.values()),
-        [sources[r.key] for r in stored if r.manifest.error],
-    )
     settings_of = cache(snapshot.home.settings.for_job)
     mutes, mute_problems = _active_mutes(store, now)
     labels, label_problems = collect_labels(store, stored, _newly_made(snapshot, now))
     inputs = LazyTables(
         HISTORY_OUTPUTS,
-        stored=_listing(snapshot, stored, arrivals, labels, now),
-        health=read_across(HEALTH, with_errors),
-        **{table.name: read_across(table, every) for table in (OVERVIEW, STRAGGLERS, THROUGHPUT)},
-        **read_work(sources),
-        resource_metrics=read_across(RESOURCE_METRICS, every),
-        accepted=accepted_runs(store),
-        lang=lang,
         job_options=lambda job: settings_of(job).options,
         owner_of=lambda job: settings_of(job).owner,
         now=now,
     )
-    last_runs = inputs["runs"].groupby("job")["run"].last()
-    findings = read_across(FINDINGS, [sources[key] for key in last_runs])
+    listed = _listing(snapshot, stored, arrivals, labels, now)
+    inputs |= job_tables(store, runs, listed, accepted_runs(store), lang, inputs["job_options"])
+    findings = inputs["findings"]
     findings["muted"] = pd.array(_muted_findings(findings, mutes, now, lang), dtype="str")
     inputs["findings"] = findings[findings["muted"].isna()]
-    if changed_folders := store.changed(stored):
-        # Their tables may not belong together. They count as being refreshed, until the next time.
-        busy = {folder.name for folder in changed_folders}
-        return _refresh(snapshot.without(busy), now, damaged)
     tables = inputs.tables()
     problems = _input_problems(snapshot, damaged, arrivals, now.timestamp())
     local = local_times(tables, now.tzinfo)
@@ -400,20 +339,3 @@ def _save_if_changed(
         return []
     save_table(folder, table, frame, stamp=stamp)
     return files
-
-
-def _damaged(stored: Sequence[StoredResult], *, open_files: bool) -> dict[str, Message]:
-    """Opening every file alone is slow. It is only for finding the cause of a failed read."""
-    damaged = {}
-    for run, table in product(stored, TABLES_READ):
-        file = parquet_file(run.folder, table.name)
-        if not file.is_file():
-            if table in _OPTIONAL_TABLES and file.name not in run.manifest.files:
-                continue
-            damaged[run.key] = Message("history.missing_table", {"file": storable_text(str(file))})
-        elif open_files:
-            try:
-                read_table(run.folder, table)
-            except InputError as error:
-                damaged[run.key] = error.message
-    return damaged

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.metadata import version
 
+from ascend_assets.core.plugins import group_version
 from ascend_assets.core.resources import resource_hash
 from ascend_assets.core.safe_names import short_hash
 from ascend_assets.history.alerts.alert import InputProblem
@@ -25,6 +26,12 @@ from ascend_assets.store.partition_status import PartitionStatus, partition_stat
 
 HISTORY_VERSION = 8
 """Raise it when a table or a page of history changes: they are then all made again."""
+
+
+def code_version() -> str:
+    """Changes with the code, the packaged thresholds and the plug-ins that history uses."""
+    limits = resource_hash(["thresholds/history", "thresholds/work"])
+    return repr((HISTORY_VERSION, version("ascend-assets"), limits, group_version("decoders")))
 
 
 @dataclass(frozen=True)
@@ -70,11 +77,7 @@ class Snapshot:
                 rule.model_dump(exclude={"notify_urls"}, exclude_unset=True)
                 for rule in settings.jobs
             ],
-            (
-                HISTORY_VERSION,
-                version("ascend-assets"),
-                resource_hash(["thresholds/history", "thresholds/work"]),
-            ),
+            code_version(),
         )
         return short_hash(repr(state))
 

@@ -1,12 +1,17 @@
-"""History's files in the store: accepted baselines, labels, arrival times and the last refresh."""
+"""History's files in the store: accepted baselines, labels, its cache and the last refresh."""
 
+import io
 import json
 import time
+import zipfile
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import pyarrow as pa
+
 from ascend_assets.core.errors import InputError, cannot_read
+from ascend_assets.core.files import write_file
 from ascend_assets.core.table import Column, Table
 from ascend_assets.store.checksums import Checksums, checksums, damaged_files
 from ascend_assets.store.folders import Store
@@ -14,6 +19,7 @@ from ascend_assets.store.json_files import load_json, load_user_json, save_json
 from ascend_assets.store.tables import read_table
 
 HISTORY_LOCK = "history"
+_CACHE_FILE, _CACHE_INDEX = "history-cache.zip", "index.json"
 _ACCEPTED_COLUMNS = Table("runs", (Column("run", "text"), Column("accepted", "bool")))
 
 
@@ -62,6 +68,40 @@ class ReportNotes:
     """The runs whose reports are made again when that changes."""
     last_runs: list[str] = field(default_factory=list)
     """Each job's last. Its report is also made again when the job's muted findings change."""
+
+
+@dataclass(frozen=True)
+class JobCache:
+    """The rows that the last refresh had for each job."""
+
+    hashes: dict[str, str]
+    """By job: of all that its rows were computed from."""
+    tables: dict[str, pa.Table]
+
+
+def read_job_cache(store: Store) -> JobCache | None:
+    """None if it is missing or damaged. A ZIP file has a checksum for each member."""
+    try:
+        with zipfile.ZipFile(store.path / _CACHE_FILE) as archive:
+            members = {name: archive.read(name) for name in archive.namelist()}
+        index = json.loads(members[_CACHE_INDEX])
+        tables = {name: pa.ipc.open_stream(members[name]).read_all() for name in index["tables"]}
+        return JobCache(index["hashes"], tables)
+    except Exception:  # zipfile raises many kinds of error, and any of them only costs time.
+        return None
+
+
+def save_job_cache(store: Store, cache: JobCache) -> None:
+    content, options = io.BytesIO(), pa.ipc.IpcWriteOptions(compression="zstd", use_threads=False)
+    with zipfile.ZipFile(content, "w") as archive:
+        index = {"hashes": cache.hashes, "tables": list(cache.tables)}
+        archive.writestr(_CACHE_INDEX, json.dumps(index))
+        for name, rows in cache.tables.items():
+            sink = pa.BufferOutputStream()
+            with pa.ipc.new_stream(sink, rows.schema, options=options) as stream:
+                stream.write_table(rows)
+            archive.writestr(name, sink.getvalue().to_pybytes())
+    write_file(store.path / _CACHE_FILE, content.getvalue())
 
 
 def history_folder(store: Store) -> Path:

@@ -8,8 +8,8 @@ import pytest
 
 from ascend_assets.core.resources import thresholds
 from ascend_assets.defs.project import QUIET_CONSOLE, build_definitions
+from ascend_assets.history.edits import accept_baseline
 from ascend_assets.history.query.query import query
-from ascend_assets.history.refresh import accept_baseline
 from ascend_assets.history.refresh_due import is_due
 from ascend_assets.service.ingest.backlog import backfill_lock
 from ascend_assets.store.home import open_home

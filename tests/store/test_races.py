@@ -5,7 +5,7 @@ import errno
 import pytest
 
 from ascend_assets import InputError, query
-from ascend_assets.history import refresh
+from ascend_assets.history import job_tables, refresh
 from ascend_assets.history.query import query as queries
 from ascend_assets.service.ingest.moves import remove_run
 from ascend_assets.service.ingest.status import run_status
@@ -67,5 +67,5 @@ def test_a_query_never_mixes_a_runs_old_tables_with_its_new_ones(home, two_runs,
 
 
 def test_history_leaves_out_a_run_that_changes_while_it_is_read(home, two_runs, monkeypatch):
-    refreshing_halfway(home, monkeypatch, refresh, "read_across")
+    refreshing_halfway(home, monkeypatch, job_tables, "read_across")
     assert list(refresh.refresh_history(home)["runs"]["run"]) == [FIRST]

@@ -30,7 +30,7 @@ def command(
       ascend-assets accept llm-pretrain
     """
     from ascend_assets.history.alerts.alert import alert_text
-    from ascend_assets.history.refresh import accept_run
+    from ascend_assets.history.edits import accept_run
 
     run, before, after = accept_run(name, home, undo=undo)
     still_open = {mark for alert in after.alerts for mark in alert.event_ids}

@@ -29,7 +29,7 @@ def command(
     Example:
       ascend-assets label llm-pretrain commit=4f2a9c1 ticket=PERF-212
     """
-    from ascend_assets.history.refresh import label_run
+    from ascend_assets.history.edits import label_run
     from ascend_assets.store.home import open_home
 
     opened = open_home(home, create=False)

@@ -233,7 +233,7 @@ def _recent_since(now: pd.Timestamp) -> pd.Timestamp:
 def _unchecked_runs(runs: pd.DataFrame, regressions: pd.DataFrame) -> Iterator[Alert]:
     """The jobs that used to be checked, and whose last complete run was only partly checked."""
     wholes = regressions[regressions["metric"].isin(BASES)].set_index("run")
-    judged = regressions.loc[regressions["status"] != "baseline", "run"]
+    judged = regressions.loc[regressions["status"] != "baseline", "run"].unique()
     sound = runs[runs["sound"]].join(wholes["value_us"], on="run")
     sound["judged"] = sound["run"].isin(judged) | sound["accepted"]
     last = sound.drop_duplicates("job", keep="last")

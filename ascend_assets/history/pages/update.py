@@ -5,7 +5,6 @@ import hashlib
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
-from importlib.metadata import version
 from typing import Any
 
 import pandas as pd
@@ -22,7 +21,7 @@ from ascend_assets.history.diff.phases import MODEL_TABLES
 from ascend_assets.history.pages import wording
 from ascend_assets.history.pages.fleet_page import fleet_html
 from ascend_assets.history.pages.job_page import job_html
-from ascend_assets.history.refresh_due import HISTORY_VERSION
+from ascend_assets.history.refresh_due import code_version
 from ascend_assets.history.stored_work import read_step_costs
 from ascend_assets.history.tables import FLAGGED, FLEET_REPORT
 from ascend_assets.profiling.health.tables import HEALTH
@@ -99,10 +98,7 @@ def update_pages(
         *_job_pages(tables, evidence, alerts, bases, below, lang, now),
         _Page(FLEET_FILE, None, partial(fleet_html, tables, shown, links, lang, now, without_page)),
     ]
-    zone = now.tzinfo, zone_name(now)
-    code = short_hash(
-        repr((HISTORY_VERSION, version("ascend-assets"), lang, zone, thresholds("history")))
-    )
+    code = short_hash(repr((code_version(), lang, now.tzinfo, zone_name(now))))
     reusable = {file: row for file, row in earlier.items() if file in intact}
     updates = [_update(store, page, code, reusable.get(page.file)) for page in pages]
     gone = sorted(earlier.keys() - {page.file for page in pages})

@@ -76,7 +76,7 @@ def _status(
     runs: pd.DataFrame, regressions: pd.DataFrame, lasting: pd.DataFrame
 ) -> "pd.Series[str]":
     # An incomplete run does not set the job's status, unless the job has no other.
-    judged = runs[runs["run"].isin(regressions["run"])].sort_values("sound", kind="stable")
+    judged = runs[runs["run"].isin(regressions["run"].unique())].sort_values("sound", kind="stable")
     last_judged = regressions["run"].isin(judged.groupby("job")["run"].last())
     settled = regressions[last_judged & ~regressions["status"].isin(FLAGGED)]
     # One better operator does not make a better job.

@@ -96,7 +96,7 @@ def _costliest_first(card: Mapping[str, Any]) -> tuple[Any, ...]:
 
 
 def new_operator_table(runs: pd.DataFrame, run_metrics: pd.DataFrame) -> pd.DataFrame:
-    """Newest first. In a set-up's first complete run nothing counts as new: everything would."""
+    """In a set-up's first complete run nothing counts as new: everything would."""
     complete = runs["sound"].astype(int)
     known_before = complete.groupby([runs["job"], runs["setup"]]).cumsum() - complete > 0
     placed = runs[["run", "started_at"]].assign(place=range(len(runs)), counts=known_before)
@@ -105,5 +105,9 @@ def new_operator_table(runs: pd.DataFrame, run_metrics: pd.DataFrame) -> pd.Data
     time = operators["value_us"] * operators["calls"].where(operators["basis"] == "call", 1)
     operators["share"] = time / time.groupby(operators["place"]).transform("sum")
     first = operators.drop_duplicates(["job", "op_type"])
-    new = first[first["counts"]]
-    return new.sort_values(["started_at", "share", "op_type"], ascending=[False, False, True])
+    return newest_operators_first(first[first["counts"]])
+
+
+def newest_operators_first(operators: pd.DataFrame) -> pd.DataFrame:
+    order = ["started_at", "share", "op_type"]
+    return operators.sort_values(order, ascending=[False, False, True], ignore_index=True)

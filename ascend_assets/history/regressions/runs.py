@@ -1,6 +1,6 @@
 """The `runs` table: every stored run in collection order, and which are comparable and complete."""
 
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from datetime import tzinfo
 from itertools import groupby
 from typing import Any
@@ -78,22 +78,29 @@ def _in_order(runs: pd.DataFrame) -> pd.DataFrame:
     times = credible_times(runs)
     places = times.copy()
     for job, untimed in runs[times.isna()].groupby("job"):
-        timed = runs.assign(time=times)[times.notna() & (runs["job"] == job)]
-        for row, run in zip(untimed.index, untimed.to_dict("records"), strict=True):
-            places[row] = _place_among(timed, run)
+        is_timed = times.notna() & (runs["job"] == job)
+        timed = list(zip(runs.loc[is_timed, "first_seen_at"], times[is_timed], strict=True))
+        arrivals = zip(untimed["first_seen_at"], untimed["written_at"], strict=True)
+        found = [_place_among(timed, *each) for each in arrivals]
+        places[untimed.index] = pd.Series(found, untimed.index, times.dtype)
     order = ["job", "place", "untimed", "first_seen_at", "run"]
     placed = runs.assign(place=places, untimed=times.isna())
     return placed.sort_values(order, ignore_index=True, na_position="first")
 
 
-def _place_among(timed: pd.DataFrame, run: Row) -> Any:
-    """After the runs seen before it. Among those seen with it, the time of its files decides."""
-    earlier = timed.loc[timed["first_seen_at"] < run["first_seen_at"], "time"]
-    so_far = timed.loc[timed["first_seen_at"] <= run["first_seen_at"], "time"]
+def _place_among(
+    timed: Sequence[tuple[pd.Timestamp, pd.Timestamp]], seen: pd.Timestamp, written: pd.Timestamp
+) -> pd.Timestamp | None:
+    """After the runs seen before it. Among those seen with it, the time of its files decides.
+
+    `timed` has the time at which each other run was first seen, and its collection time.
+    """
+    earlier = [time for other_seen, time in timed if other_seen < seen]
+    so_far = [time for other_seen, time in timed if other_seen <= seen]
     # Some tools reset a file's time. The run may then be last night's, so it goes last.
-    if not run["written_at"] >= so_far.min():
-        return so_far.max()
-    return min(max([run["written_at"], *earlier]), so_far.max())
+    if not (so_far and written >= min(so_far)):
+        return max(so_far, default=None)
+    return min(max([written, *earlier]), max(so_far))
 
 
 def _rank_counts(usable: pd.DataFrame, job_options: JobOptions) -> pd.DataFrame:

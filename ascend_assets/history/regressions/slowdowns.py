@@ -24,7 +24,7 @@ def slowdown_table(
     runs: pd.DataFrame, regressions: pd.DataFrame, job_options: JobOptions
 ) -> pd.DataFrame:
     """By job; within it the newest first, and of one night's figures the leading one first."""
-    slow_jobs = regressions.loc[regressions["status"].isin(FLAGGED), "job"]
+    slow_jobs = regressions.loc[regressions["status"].isin(FLAGGED), "job"].unique()
     runs_of = dict(list(runs[runs["job"].isin(slow_jobs)].groupby("job")))
     found = []
     for job, rows in regressions[regressions["job"].isin(slow_jobs)].groupby("job"):

@@ -10,7 +10,7 @@ import pytest
 
 from ascend_assets.core.resources import messages
 from ascend_assets.core.safe_names import short_hash
-from ascend_assets.history.refresh import accept_baseline
+from ascend_assets.history.edits import accept_baseline
 from ascend_assets.history.refresh_due import is_due
 from ascend_assets.store.home import open_home
 from benchmarks.history_simulation import FIRST_NIGHT, draw, tables_of

@@ -122,13 +122,20 @@ def test_old_backfilled_runs_get_the_command_for_their_diff(tmp_path, small, mon
     assert "runs/slow-0004/" in (home.store.results / "diffs/slow-0006.html").read_text()
 
 
-@pytest.mark.parametrize("damage", [Path.unlink, lambda file: file.write_bytes(b"PAR1 cut")])
-def test_a_damaged_run_is_named_and_spares_the_others(tmp_path, small, damage):
+def cut(file):
+    file.write_bytes(b"PAR1 cut")
+
+
+# Only a diff page reads `step_costs`.
+@pytest.mark.parametrize(
+    ("damage", "table"), [(Path.unlink, "run_metrics"), (cut, "run_metrics"), (cut, "step_costs")]
+)
+def test_a_damaged_run_is_named_and_spares_the_others(tmp_path, small, damage, table, few_diffs):
     home = stored(tmp_path, small)
-    damage(home.store.run_folder("other-0001") / "run_metrics.parquet")
+    damage(home.store.run_folder("other-0001") / f"{table}.parquet")
     history = refresh_history(home)
     assert len(history["runs"]) == 8
-    assert "other-0001/run_metrics.parquet" in history.fleet_page.read_text()
+    assert f"other-0001/{table}.parquet" in history.fleet_page.read_text()
 
 
 def test_an_accepted_baseline_lasts_until_it_is_taken_back(cli, tmp_path, small):

@@ -11,7 +11,8 @@ from ascend_assets.core.options import Options
 from ascend_assets.history.alerts.alert import alert_text
 from ascend_assets.history.alerts.muting import add_mute
 from ascend_assets.history.diff.page import diff_summary
-from ascend_assets.history.refresh import accept_baseline, refresh_history
+from ascend_assets.history.edits import accept_baseline
+from ascend_assets.history.refresh import refresh_history
 from ascend_assets.history.resources.diff import resource_changes
 from ascend_assets.history.resources.regressions import resource_regression_table
 from ascend_assets.profiling.resource_metrics.tables import RESOURCE_METRICS, UNITS

@@ -27,9 +27,10 @@ from ascend_assets.defs.partitions import sync_partitions
 from ascend_assets.defs.shared_instance import HOME_TAG
 from ascend_assets.history.alerts import monitoring
 from ascend_assets.history.diff.diff import diff
+from ascend_assets.history.edits import accept_baseline
 from ascend_assets.history.finish_refresh import finish_refresh
 from ascend_assets.history.query.query import query
-from ascend_assets.history.refresh import accept_baseline, refresh_history
+from ascend_assets.history.refresh import refresh_history
 from ascend_assets.profiling.catalog import RUN_CATALOG
 from ascend_assets.service.ingest.backlog import Selection, find_backlog, request_reread
 from ascend_assets.service.materialize.run import RunPartition

@@ -1,6 +1,7 @@
 """Streaming a table file in blocks of whole lines, which threads can parse side by side."""
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -19,6 +20,7 @@ from ascend_assets.formats.header import HEADER_LINES, TableLayout, find_header
 
 _SAMPLE_LINES = 20
 _NEWLINE = ord("\n")
+_CONTENT = re.compile(rb"[^ \t\r\n\xef\xbb\xbf]")
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,7 @@ def open_table(
     """Open a table of one of `layouts`, or raise `InputError`. Messages call the file `name`."""
     pieces = _whole_lines(text_chunks(path, name, layouts, sheet, chunk_bytes), name)
     first, ending = next(pieces, (b"", None))
-    if not first.strip(b" \t\r\n\xef\xbb\xbf"):
+    if not _CONTENT.search(first):
         if ending == "broken_off":
             raise InputError("read.cut_gzip", file=name)
         raise InputError(Message("read.empty", {"file": name}, "no_table"))

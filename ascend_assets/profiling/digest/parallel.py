@@ -27,6 +27,8 @@ _BYTES_PER_PROCESS = 200 << 20
 _MOST_THREADS = 8
 _LARGEST_BATCH = 16
 _IDLE_SECONDS = 10
+# By default, glibc returns each capture's buffers to the system, and getting them back costs 10%.
+_KEEP_BUFFERS = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(64 << 20)}
 
 
 @dataclass(frozen=True)
@@ -140,7 +142,9 @@ def _local_executor(total_bytes: int, workers: int) -> Executor:
     if processes < 2:
         return ThreadPoolExecutor(min(workers, 2))
     # loky needs no `__main__` guard in the caller's script, and idle workers end by themselves.
-    executor: Executor = loky.ProcessPoolExecutor(processes, timeout=_IDLE_SECONDS)
+    executor: Executor = loky.ProcessPoolExecutor(
+        processes, timeout=_IDLE_SECONDS, env=_KEEP_BUFFERS
+    )
     return executor
 
 

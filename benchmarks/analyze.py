@@ -31,6 +31,7 @@ from benchmarks.inputs import Input
 from benchmarks.measure import Cost, best, markdown_table, measure
 
 _BASELINES = Path(__file__).parent / "baselines"
+_OWN_COMMAND = Path(sys.executable).with_name("ascend-assets")
 _ADVISOR = "msprof-analyze==26.2.0"
 _PANDAS_2 = "pandas==2.3.3"
 _HEADER = ("Input", "Program", "Wall s", "CPU s", "Peak MiB", "analyze ÷ this")
@@ -38,9 +39,8 @@ _HEADER = ("Input", "Program", "Wall s", "CPU s", "Peak MiB", "analyze ÷ this")
 Program = Callable[[Input], Cost]
 
 
-def run_analyze(source: Input) -> Cost:
+def run_analyze(source: Input, program: Path = _OWN_COMMAND) -> Cost:
     with tempfile.TemporaryDirectory() as output:
-        program = Path(sys.executable).with_name("ascend-assets")
         cost = measure([program, "analyze", source.folder, "--output-path", output])
         with Path(output, "operators.csv").open(encoding="utf-8") as file:
             calls = sum(int(row["Count"]) for row in csv.DictReader(file))
@@ -157,6 +157,14 @@ def _arguments(words: Sequence[str] | None) -> argparse.Namespace:
     parser.add_argument("--repeat", type=int, default=3, help="the best of this many runs counts")
     parser.add_argument("--cache", type=Path, default=inputs.DEFAULT_CACHE, help="keeps the inputs")
     parser.add_argument(
+        "--against",
+        type=Path,
+        action="append",
+        default=[],
+        metavar="COMMAND",
+        help="also time the `ascend-assets` of another installation, such as an earlier release",
+    )
+    parser.add_argument(
         "--pandas2",
         action="store_true",
         help=f"install {_PANDAS_2} in the cache and run the plain script under it too",
@@ -180,7 +188,8 @@ def main(words: Sequence[str] | None = None) -> None:
         source = inputs.generated(f"{name}-{size}", case.spec(size), options.cache)
         wants_advisor = options.advisor and name == "million"
         advisor = installed(_ADVISOR, options.cache) / "msprof-analyze" if wants_advisor else None
-        rows += compare(source, options.repeat, baselines_of(case, pandas_2), advisor)
+        others = {str(each): partial(run_analyze, program=each) for each in options.against}
+        rows += compare(source, options.repeat, baselines_of(case, pandas_2) | others, advisor)
     print(markdown_table(_HEADER, rows))
     machine = f"{os.cpu_count()} {platform.machine()} cores, Python {platform.python_version()}"
     libraries = ", ".join(f"{name} {version(name)}" for name in ("pandas", "pyarrow"))

@@ -274,9 +274,10 @@ def _listing(
     }
     wait_ends = times(arrived) + pd.Timedelta(seconds=wait)
     as_json = {key: json.dumps(own, ensure_ascii=False) for key, own in labels.items() if own}
+    commits = {key: own.get(COMMIT) for key, own in labels.items()}
     return listing.assign(
-        labels=listing["run"].map(as_json),
-        commit=listing["run"].map({key: own.get(COMMIT) for key, own in labels.items()}),
+        labels=listing["run"].map(as_json).astype("str"),
+        commit=listing["run"].map(commits).astype("str"),
         first_seen_at=times(arrivals.first_seen),
         written_at=times({run.key: run.started for run in snapshot.statuses}),
         arriving_until=wait_ends.where(wait_ends > now),

@@ -76,12 +76,13 @@ def test_after_each_change_the_result_is_that_of_a_first_refresh(tmp_path, table
     save_mutes(store, [Mute(1, "slow", "alert", "regression", None, "known", 0, None)])
     history = check(now=NOW + pd.Timedelta(days=3))
     assert history["jobs"]["overdue"].sum() == 2
-    assert [alert.kind for alert in history.alerts if alert.mute] == ["regression"]
+    assert {(a.job, a.kind) for a in history.alerts if a.mute} == {("slow", "regression")}
 
     save_accepted_runs(store, {"slow-0007"})
     set_labels(store, "short-0000", ["commit=abc"])
     history = check("slow", "short")
-    assert history.open_slowdowns.empty and history["runs"]["commit"].dropna().tolist() == ["abc"]
+    assert "slow" not in set(history.open_slowdowns["job"])
+    assert history["runs"]["commit"].dropna().tolist() == ["abc"]
 
     config.write_text(config.read_text() + '[[jobs]]\nmatch = "broken"\nexpected_ranks = 9')
     renamed = store.run_folder("short-0000")

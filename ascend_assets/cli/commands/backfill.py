@@ -110,7 +110,7 @@ def _backfill(
     from ascend_assets.report.page_paths import FLEET_FILE
     from ascend_assets.service.ingest import backlog as backlogs
     from ascend_assets.service.ingest.backfill_outcome import outcome_of
-    from ascend_assets.service.ingest.tasks import HISTORY_JOB, Task, run_task
+    from ascend_assets.service.ingest.tasks import HISTORY_JOB, KERNEL_JOB, Task, run_task
 
     lang, started = home.settings.lang, time.monotonic()
     if backlogs.is_backfilling(home):
@@ -128,6 +128,8 @@ def _backfill(
         tasks = [*map(run_task, work)]
         has_job = backlogs.Selection([first] if first else ()).has_job
         urgent = [task for task in tasks if first and has_job(task.profiled_job)]
+        # Kernel evidence first, so that the runs' reports link to it from the start.
+        urgent.sort(key=lambda task: task.job != KERNEL_JOB)
         later = [task for task in tasks if not (first and has_job(task.profiled_job))]
         failed = _analyse(home, urgent) if urgent else {}
         failed.pop(Task(HISTORY_JOB), None)  # It is tried again below.
@@ -154,15 +156,16 @@ def _analyse(home: "Home", tasks: list["Task"]) -> dict["Task", Message]:
     from ascend_assets.service.ingest.tasks import HISTORY_JOB, Task, link_tasks
     from ascend_assets.store.partition_status import partition_statuses
 
+    def refresh_history() -> dict[Task, Message]:
+        oldest = thresholds("history")["refresh"]["oldest_seconds"]
+        return run_tasks(home, [Task(HISTORY_JOB)] if is_due(home, oldest_seconds=oldest) else [])
+
     failed = run_tasks(home, tasks)
-    failed |= run_tasks(home, link_tasks(home.store, partition_statuses(home)))
-    if is_due(home, oldest_seconds=thresholds("history")["refresh"]["oldest_seconds"]):
-        failed |= run_tasks(home, [Task(HISTORY_JOB)])
-        # Only now is it known which runs are slow, and their reports must say so.
-        notes = link_tasks(home.store, partition_statuses(home))
-        if notes := [task for task in notes if task not in failed]:
-            failed |= run_tasks(home, notes)
-            failed |= run_tasks(home, [Task(HISTORY_JOB)])
+    # History comes before the links: people wait for it, and it tells the reports of slow runs.
+    failed |= refresh_history()
+    if links := link_tasks(home.store, partition_statuses(home)):
+        failed |= run_tasks(home, links)
+        failed |= refresh_history()
     return failed
 
 

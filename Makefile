@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/ascend-assets up --demo --home .demo --port $(PORT)
 
 test: install
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile --durations=40
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile --no-loadscope-reorder --durations=40
 
 test-quick: install
 	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not service and not browser"

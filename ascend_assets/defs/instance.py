@@ -150,8 +150,7 @@ def _instance_yaml(home: Home) -> bytes:
     sections["concurrency"] = {"runs": {"max_concurrent_runs": home.concurrent_runs}}
     if home.settings.postgres_url:
         sections["storage"] = {"postgres": {"postgres_url": {"env": _POSTGRES_VARIABLE}}}
-    # It overrides a private method. If Dagster drops that, the stock event log is used.
-    elif "storage" not in home.settings.dagster and hasattr(PooledEventLog.__base__, "_connect"):
+    elif "storage" not in home.settings.dagster:
         sections["event_log_storage"] = {
             "module": PooledEventLog.__module__,
             "class": PooledEventLog.__name__,

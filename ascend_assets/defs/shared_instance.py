@@ -19,6 +19,9 @@ LOCATION_VARIABLE = "DAGSTER_ASCEND_ASSETS_LOCATION"
 
 _LOCATION = "ascend_assets"
 _LOCATION_TAG = "dagster/code_location"
+# Short, as a kept connection fails once if the database has restarted.
+_CONNECTION_SECONDS = 5
+_QUERY_MS = 600_000
 _FINISHED = {dg.DagsterRunStatus[name] for name in ("SUCCESS", "FAILURE", "CANCELED")}
 
 
@@ -31,6 +34,13 @@ def claim_location(instance: dg.DagsterInstance, home_identity: str) -> str:
 
 
 class SharedInstance(dg.DagsterInstance):
+    def __init__(self, *args: Any, **keywords: Any) -> None:
+        super().__init__(*args, **keywords)
+        # Otherwise Dagster logs in to the database for each query, and a run has over a thousand.
+        self.optimize_for_webserver(
+            statement_timeout=_QUERY_MS, pool_recycle=_CONNECTION_SECONDS, max_overflow=-1
+        )
+
     @classmethod
     def config_schema(cls) -> dict[str, Any]:
         return {}

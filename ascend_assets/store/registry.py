@@ -259,10 +259,8 @@ class Registry:
         """The run as it is registered now."""
         entry, run = self.load_run(key)
         ((path,),) = self._rows("SELECT path FROM roots WHERE name=?", entry.root)
-        ((folder,),) = self._rows(
-            "SELECT coalesce(min(job), ?) FROM captures WHERE root=? AND run=?",
-            *(entry.job, entry.root, key),
-        )
+        sql = "SELECT job FROM captures WHERE root=? AND run=?"
+        (folder,) = min(self._rows(sql, entry.root, key), default=(entry.job,))
         return RunRecord(run, entry.root, Path(os.fsdecode(path)), folder, entry.fingerprint)
 
     def roots(self) -> list[RootEntry]:
@@ -320,8 +318,9 @@ class Registry:
         pairs = [(root, name) for name in names]
         self.regroup_beside_unreadable(root, [name for _, name in pairs])
         self._connection.executemany("DELETE FROM sightings WHERE root=? AND name=?", pairs)
+        # The plus keeps SQLite from the index of runs, where it would visit every new capture.
         self._connection.executemany(
-            "DELETE FROM captures WHERE root=? AND sighting=? AND run IS NULL", pairs
+            "DELETE FROM captures WHERE root=? AND sighting=? AND +run IS NULL", pairs
         )
 
     def forget_scan_record(self, root: str, name: str) -> None:

@@ -43,7 +43,7 @@ def scan_roots(
     With a budget, what does not fit is left to the next scan. So is everything, if another
     process is scanning. `trusts_old` is as in `CaptureWatch.scan_root`.
     """
-    deadline = time.monotonic() + budget_seconds
+    began = time.monotonic()
     wait_seconds = FOREVER if math.isinf(budget_seconds) else 1
     with locked(home.store.scan_lock_file, wait_seconds) as acquired:
         if not acquired:
@@ -55,6 +55,10 @@ def scan_roots(
             watches = _watches(home, registry, roots)
             # All are searched first, so that a capture that has moved is missed before it is found.
             found = [watch.scan_root(trusts_old=trusts_old) for watch in watches]
+            # Every scan searches again for what the last one left. So after a long search, the
+            # captures are described for as long again.
+            searching = time.monotonic() - began
+            deadline = began + max(budget_seconds, searching + min(searching, budget_seconds))
             jobs = JobNames(registry)
             moves = Moves(home.store, registry, [root.path for root in home.roots()])
             for watch, pending in zip(watches, found, strict=True):

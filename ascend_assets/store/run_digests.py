@@ -1,6 +1,6 @@
 """A run's digest, from the store alone."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -34,16 +34,24 @@ class RunReadings:
     earlier_filter: Filter
 
 
-def derive_run_digest(folder: Path, readings: RunReadings, row_filter: Filter) -> Digest:
-    """A capture without rows cannot take a new filter. The run then keeps its earlier one."""
+def derive_run_digest(
+    folder: Path, readings: RunReadings, row_filter: Filter, loaded: Mapping[str, StoredDigest]
+) -> Digest:
+    """A capture without rows cannot take a new filter. The run then keeps its earlier one.
+
+    `loaded` has current, unfiltered digests, which need not be read again.
+    """
     originals = [capture for capture in readings.run.captures if not capture.copy_of]
-    stored = {c.name: updated_digest(folder, c, row_filter) for c in originals}
+    usable = {} if row_filter else loaded
+    stored = {
+        c.name: usable.get(c.name) or updated_digest(folder, c, row_filter) for c in originals
+    }
     earlier = readings.earlier_filter
     if row_filter != earlier and (
         readings.lost
         or any(updated_digest(folder, c, earlier) for c in originals if not stored[c.name])
     ):
-        return derive_run_digest(folder, readings, earlier)
+        return derive_run_digest(folder, readings, earlier, loaded)
     return _merged(folder, readings, stored, row_filter)
 
 

@@ -26,6 +26,7 @@ from ascend_assets.service.materialize.store_rows import RowUpdate
 from ascend_assets.service.materialize.store_timelines import load_host_events, update_host_events
 from ascend_assets.store import codec
 from ascend_assets.store.checksums import checksums
+from ascend_assets.store.digests import StoredDigest
 from ascend_assets.store.folders import Store
 from ascend_assets.store.home import Home
 from ascend_assets.store.host_timelines import TIMELINE_SUFFIX
@@ -77,6 +78,8 @@ def common_path(run: Run) -> str:
 class RunPartition(Partition):
     catalog = RUN_CATALOG
     captures_read = 0
+    _unchanged: Mapping[str, StoredDigest] = {}
+    """The digests that the first stage has loaded, until the second takes them."""
 
     @classmethod
     def open(cls, home: Home, key: str) -> Self:
@@ -120,7 +123,8 @@ class RunPartition(Partition):
 
     def _compute_stage(self, stage: Stage, inputs: Mapping[str, Any]) -> Any:
         if stage.name == DIGEST:
-            digest = derive_run_digest(self._digests, inputs[ROWS], self.options.filter)
+            loaded, self._unchanged = self._unchanged, {}
+            digest = derive_run_digest(self._digests, inputs[ROWS], self.options.filter, loaded)
             self.stages = replace(self.stages, filter=filter_values(digest.filter))
             return digest
         store = self.home.store
@@ -136,7 +140,7 @@ class RunPartition(Partition):
         update = RowUpdate(store, registered.run, overwritten, load_record(store, self.key))
         manifest = read_manifest(self.folder)
         readings = update.apply(self.home.settings, reread=bool(manifest and manifest.reread))
-        self.captures_read = update.read_count
+        self.captures_read, self._unchanged = update.read_count, update.unchanged
         problems = readings.notes, readings.lost, readings.unread, readings.read_failed
         self.stages = StageState(
             short_hash(codec.to_json([problems, update.stored_hashes()])),

@@ -69,6 +69,8 @@ class RowUpdate:
         self._unread: set[str] = set()
         self._failures: list[Message] = []
         self.read_count = 0
+        self.unchanged: dict[str, StoredDigest] = {}
+        """The unfiltered digests that were found to be current, by capture."""
 
     def apply(self, settings: Settings, *, reread: bool = False) -> RunReadings:
         """With `reread`, unchanged captures are parsed again too, if they are still there."""
@@ -76,11 +78,13 @@ class RowUpdate:
         stored = {c.name: self._stored(c) for c in originals}
         due, closed = [], set()
         for capture in originals:
-            found = stored[capture.name][1]
+            row_filter, found = stored[capture.name]
             is_there = capture.name not in self._overwritten
             must_reread = reread and is_there and not _unreadable_file(capture)
             if found and found.current and not must_reread:
                 self._note_use(capture, found.digest, found)
+                if not row_filter:
+                    self.unchanged[capture.name] = found
                 continue
             if is_there and (file := _unreadable_file(capture)):
                 self._unread.add(str(file))

@@ -56,9 +56,16 @@ def write_capture(folder: Path, rank: int, ranks: int, start: int) -> None:
         ):
             files[f"{collector}/{name}"] = {"hostname": folder.parent.name}
             files[f"{collector}/{name}.done"] = ""
+    for parent in {name.rpartition("/")[0] for name in files}:
+        (folder / parent).mkdir(parents=True, exist_ok=True)
+    # Equal files are links to the first, as creating them all would take longer than the benchmark.
+    written: dict[str, Path] = {}
     for name, content in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(content if isinstance(content, str) else json.dumps(content))
+        text, file = content if isinstance(content, str) else json.dumps(content), folder / name
+        if written.setdefault(text, file) is file:
+            file.write_text(text)
+        else:
+            file.hardlink_to(written[text])
 
 
 def plain_walk(root: Path) -> int:

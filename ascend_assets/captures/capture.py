@@ -12,6 +12,7 @@ from ascend_assets.core.safe_names import short_hash
 Producer = Literal["torch_npu", "mindspore", "msprof", "unknown"]
 State = Literal["collecting", "raw", "exporting", "ready", "export_failed", "abandoned"]
 STATES: tuple[str, ...] = get_args(State)
+MOST_RANKS = 1_000_000
 
 
 def performance_variables(environment: Mapping[str, str]) -> dict[str, str]:
@@ -145,6 +146,11 @@ class Capture:
     """It only stands for a folder or archive that could not be searched, and joins no run."""
     supplementary: dict[str, str] = field(default_factory=dict)
     """The fingerprint of each kind of supplementary input file that it has."""
+
+    @property
+    def outer_path(self) -> Path:
+        """What lies on disk: its archive, or else its own folder or file."""
+        return self.archive or self.path
 
     def primary_files(self) -> dict[str, tuple[Path, ...]]:
         by_kind = self.files.by_kind().items()

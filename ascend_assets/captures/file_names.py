@@ -12,12 +12,13 @@ from ascend_assets.formats.archive import is_archive_name
 KERNEL_KINDS = ("kernel_details", "op_summary", "database")
 FRAMEWORK_OUTPUT = "ascend_profiler_output"
 MSPROF_OUTPUT = "mindstudio_profiler_output"
+EXPORT_FOLDERS = (FRAMEWORK_OUTPUT, MSPROF_OUTPUT)
 # Folders of a capture that hold neither tables nor further captures.
 SCAFFOLDING = frozenset(
     {"framework", "logs", "log", "analyze", "mindstudio_profiler_log", "timeline", "sqlite", "data"}
 )
 # Folders whose presence shows how far a capture got.
-STATE_FOLDERS = frozenset({FRAMEWORK_OUTPUT, MSPROF_OUTPUT, "framework", "summary"})
+STATE_FOLDERS = frozenset({*EXPORT_FOLDERS, "framework", "summary"})
 OUR_OUTPUTS = frozenset(
     {"op_total_duration.csv", "op_analysis_details.csv", "captures.csv", "kernel_report.html"}
 )
@@ -42,7 +43,7 @@ _WORKER = re.compile(r"(?P<worker>.+)_(?P<pid>\d+)_\d{14}[\d.]*_ascend_(pt|ms)")
 _STAMP = re.compile(r"_(\d{14})[\d.]*_")
 _HIDDEN = (".", "~$")
 _KERNEL_EVIDENCE = "OPPROF_"
-_SYSTEM_FOLDERS = ("__MACOSX", "lost+found", "System Volume Information")
+_SKIPPED_FOLDERS = ("__MACOSX", "lost+found", "System Volume Information", "export_only_prof_dir")
 _HOST_FOLDER = re.compile(
     r"(host|node|worker|server|machine|pod)[\W_]*(\d.*|[a-z])|\d{1,3}([._-]\d{1,3}){3}",
     re.IGNORECASE,
@@ -134,10 +135,7 @@ def match_input_file(name: str, inputs: tuple[InputFile, ...]) -> FileName | Non
 
 def is_skipped_folder(name: str) -> bool:
     """Hidden and scratch folders, and the evidence of single kernels."""
-    return name.startswith((".", _KERNEL_EVIDENCE)) or name in (
-        *_SYSTEM_FOLDERS,
-        "export_only_prof_dir",
-    )
+    return name.startswith((".", _KERNEL_EVIDENCE)) or name in _SKIPPED_FOLDERS
 
 
 def is_host_folder(name: str) -> bool:

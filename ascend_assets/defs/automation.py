@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import UTC, date, datetime, timedelta
+from functools import cache
 from itertools import islice
 from typing import Any
 from zoneinfo import ZoneInfo, available_timezones
@@ -32,6 +33,7 @@ _SENSOR_TAG = "dagster/sensor_name"
 _USUAL_ZONES = ("UTC", "Asia/Shanghai")
 _ANALYSED = ("done", "unusable")
 _Status = dg.DagsterRunStatus
+_zone_names = cache(available_timezones)  # It opens every zone's file.
 
 
 def capture_sensor(deployment: Deployment, jobs: Sequence[Any]) -> dg.SensorDefinition:
@@ -47,7 +49,7 @@ def capture_sensor(deployment: Deployment, jobs: Sequence[Any]) -> dg.SensorDefi
         fail_orphans(current.home, instance)
         period = thresholds("operation")["full_scan_seconds"]
         is_recent = time.time() // period == last_scan_time(current.home.store) // period
-        tasks, pending = _pending_tasks(current, instance, trusts_old=is_recent)
+        tasks, pending = _pending_tasks(current, instance, skip_old=is_recent)
         if not is_own_instance(current.home, instance):
             record_team_daemon(current.home)
         news = (task for task in pending if task.state != "outdated")
@@ -98,13 +100,13 @@ def nightly_schedule(deployment: Deployment, name: str, job: Any) -> dg.Schedule
 
 
 def _pending_tasks(
-    deployment: Deployment, instance: dg.DagsterInstance, *, trusts_old: bool = False
+    deployment: Deployment, instance: dg.DagsterInstance, *, skip_old: bool = False
 ) -> tuple[list[Task], list[Task]]:
     """Every partition's task, and those that need a run and have none queued or running."""
     home = deployment.home
     policy = SettlePolicy(home.settings.settle_seconds)
     budget = thresholds("operation")["tick_budget_seconds"]
-    scan_roots(home, policy, budget_seconds=budget, trusts_old=trusts_old)
+    scan_roots(home, policy, budget_seconds=budget, skip_old=skip_old)
     record_scan_time(home.store)
     # Asked before the store is, so that a run which ends in between is not requested again.
     taken = {run.tags.get(PARTITION_TAG) for run in active_runs(home, instance)} | claimed(home)
@@ -137,7 +139,7 @@ def _request(
 
 def _skip_reason(home: Home, tasks: Sequence[Task]) -> str:
     """That there is nothing new is said only if every root was searched and every run analysed."""
-    lang, watched = home.settings.lang, {root.path for root in home.roots()}
+    lang, watched = home.settings.lang, home.root_paths()
     with open_registry(home.store) as registry:
         unreachable = [r.path for r in registry.roots() if r.path in watched and not r.reachable]
     reasons = [text("operation.root_unreachable", lang, path=path) for path in unreachable]
@@ -177,7 +179,7 @@ def _local_zone() -> str:
     Any zone will then do whose clocks agree with this machine's all through the coming year.
     """
     named = os.environ.get("TZ", "").lstrip(":") or os.path.realpath("/etc/localtime")
-    known = available_timezones() - {"localtime"}
+    known = _zone_names() - {"localtime"}
     if (zone := named.rpartition("zoneinfo/")[2]) in known:
         return zone
     now = datetime.now(UTC)

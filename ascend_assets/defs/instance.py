@@ -40,12 +40,11 @@ def instance_folder(home: Home) -> Path:
 
 def is_own_instance(home: Home, instance: dg.DagsterInstance) -> bool:
     """Whether it is the one that `up` runs. Its storage may still be shared."""
-    return not instance.is_ephemeral and real_path(Path(instance.root_directory)) == real_path(
-        instance_folder(home)
-    )
+    own = real_path(instance_folder(home))
+    return not instance.is_ephemeral and real_path(Path(instance.root_directory)) == own
 
 
-def has_shared_storage(home: Home) -> bool:
+def _has_shared_storage(home: Home) -> bool:
     return bool(
         home.settings.postgres_url or any(n.endswith("storage") for n in home.settings.dagster)
     )
@@ -79,7 +78,7 @@ def active_runs(
 
 def own_tags(home: Home, instance: dg.DagsterInstance) -> dict[str, str]:
     """What picks this home's runs. Storage of its own has no others, even among untagged runs."""
-    is_private = is_own_instance(home, instance) and not has_shared_storage(home)
+    is_private = is_own_instance(home, instance) and not _has_shared_storage(home)
     return {} if is_private else {HOME_TAG: home.store.identity}
 
 
@@ -156,7 +155,7 @@ def _instance_yaml(home: Home) -> bytes:
             "class": PooledEventLog.__name__,
             "config": {"base_dir": str(instance_folder(home) / "history" / "runs")},
         }
-    if has_shared_storage(home):
+    if _has_shared_storage(home):
         sections["instance_class"] = {
             "module": SharedInstance.__module__,
             "class": SharedInstance.__name__,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 import dagster as dg
 
@@ -83,8 +84,9 @@ def sync_partitions(
                     sources[key] = before[key]  # The next call tries again.
                 elif not _is_used_by_another_home(home, instance, key):
                     instance.delete_dynamic_partition(name, key)
-            for each in (each for each in own if before.get(each.key) != sources[each.key]):
-                _report_source(instance, _observation(deployment, each))
+            for each in own:
+                if before.get(each.key) != sources[each.key]:
+                    _report_source(deployment, instance, each)
         if earlier.link_base not in (None, record.link_base):
             _announce_links(deployment, instance, shown)
         if record != earlier:
@@ -128,17 +130,9 @@ def _record_key(home: Home) -> str:
     return f"ascend_assets/home/{home.store.identity}"
 
 
-def _report_source(instance: dg.DagsterInstance, seen: dg.AssetObservation) -> None:
-    """Dagster takes an external partition's data version only from a materialization."""
-    arrived = dg.AssetMaterialization(
-        seen.asset_key, None, seen.metadata, seen.partition, seen.tags
-    )
-    # In this order: an observation after the materialization would mark the next asset stale.
-    instance.report_runless_asset_event(seen)
-    instance.report_runless_asset_event(arrived)
-
-
-def _observation(deployment: Deployment, partition: PartitionStatus) -> dg.AssetObservation:
+def _report_source(
+    deployment: Deployment, instance: dg.DagsterInstance, partition: PartitionStatus
+) -> None:
     if partition.evidence:
         folder, captures = str(partition.evidence), {}
     else:
@@ -151,12 +145,14 @@ def _observation(deployment: Deployment, partition: PartitionStatus) -> dg.Asset
         }
     source = PARTITIONED_JOBS[run_task(partition).job].partition.catalog.source
     facts = {"job": storable_text(partition.job), "fingerprint": partition.fingerprint}
-    return dg.AssetObservation(
-        deployment.key(source),
-        partition=partition.key,
-        metadata={"path": _path(folder), **facts, **captures},
-        tags={"dagster/data_version": partition.fingerprint.replace("+", "-")},
-    )
+    metadata: dict[str, Any] = {"path": _path(folder), **facts, **captures}
+    tags = {"dagster/data_version": partition.fingerprint.replace("+", "-")}
+    # Dagster takes an external partition's data version only from a materialization. That comes
+    # last, as an observation after it would mark the next asset stale.
+    for event in (dg.AssetObservation, dg.AssetMaterialization):
+        instance.report_runless_asset_event(
+            event(deployment.key(source), None, metadata, partition.key, tags)
+        )
 
 
 def _path(path: str | Path) -> dg.PathMetadataValue:
@@ -173,8 +169,7 @@ def _announce_links(
     }
     for each in statuses:
         documents = PARTITIONED_JOBS[run_task(each).job].partition.catalog.documents
-        folder = (home.store.kernel_folder if each.evidence else home.store.run_folder)(each.key)
-        pages[documents.name, each.key] = folder / documents.page
+        pages[documents.name, each.key] = each.folder / documents.page
     for (asset, key), page in pages.items():
         if page.is_file():
             links = link_metadata(home, instance, report=page)

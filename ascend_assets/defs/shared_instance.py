@@ -10,6 +10,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import dagster as dg
+import sqlalchemy
 from dagster._core.instance.ref import InstanceRef
 from dagster_shared.record import copy
 
@@ -18,6 +19,7 @@ LOCATION_VARIABLE = "DAGSTER_ASCEND_ASSETS_LOCATION"
 """Set for the processes of `up`. Without it, this is Dagster's plain instance."""
 
 _LOCATION = "ascend_assets"
+_OWNER = "ascend_assets/location"
 _LOCATION_TAG = "dagster/code_location"
 # Short, as a kept connection fails once if the database has restarted.
 _CONNECTION_SECONDS = 5
@@ -27,9 +29,9 @@ _FINISHED = {dg.DagsterRunStatus[name] for name in ("SUCCESS", "FAILURE", "CANCE
 
 def claim_location(instance: dg.DagsterInstance, home_identity: str) -> str:
     """The first home gets the usual name. Dagster keeps the state of sensors by it."""
-    storage, key = instance.daemon_cursor_storage, "ascend_assets/location"
-    if not (owner := storage.get_cursor_values({key}).get(key)):
-        storage.set_cursor_values({key: (owner := home_identity)})
+    storage = instance.daemon_cursor_storage
+    if not (owner := storage.get_cursor_values({_OWNER}).get(_OWNER)):
+        storage.set_cursor_values({_OWNER: (owner := home_identity)})
     return _LOCATION if owner == home_identity else f"{_LOCATION}_{home_identity}"
 
 
@@ -40,6 +42,13 @@ class SharedInstance(dg.DagsterInstance):
         self.optimize_for_webserver(
             statement_timeout=_QUERY_MS, pool_recycle=_CONNECTION_SECONDS, max_overflow=-1
         )
+
+    def dispose(self) -> None:
+        """Dagster leaves the connections open, and each sensor tick has an instance of its own."""
+        super().dispose()
+        for storage in (self.run_storage, self.event_log_storage, self.schedule_storage):
+            if isinstance(engine := getattr(storage, "_engine", None), sqlalchemy.Engine):
+                engine.dispose()
 
     @classmethod
     def config_schema(cls) -> dict[str, Any]:
@@ -57,7 +66,7 @@ class SharedInstance(dg.DagsterInstance):
 
     def add_backfill(self, partition_backfill: Any) -> None:
         if location := os.environ.get(LOCATION_VARIABLE):
-            tags = {**partition_backfill.tags, "ascend_assets/location": location}
+            tags = {**partition_backfill.tags, _OWNER: location}
             partition_backfill = copy(partition_backfill, tags=tags)
         super().add_backfill(partition_backfill)
 
@@ -65,13 +74,11 @@ class SharedInstance(dg.DagsterInstance):
         backfills = super().get_backfills(filters, *args, **keywords)
         if not ((location := os.environ.get(LOCATION_VARIABLE)) and filters and filters.statuses):
             return backfills
-        return [each for each in backfills if each.tags.get("ascend_assets/location") == location]
+        return [each for each in backfills if each.tags.get(_OWNER) == location]
 
     def all_instigator_state(self, *args: Any, **keywords: Any) -> Sequence[Any]:
-        states, location = (
-            super().all_instigator_state(*args, **keywords),
-            os.environ.get(LOCATION_VARIABLE),
-        )
+        location = os.environ.get(LOCATION_VARIABLE)
+        states = super().all_instigator_state(*args, **keywords)
         return [each for each in states if location in (None, each.origin.location_name)]
 
 

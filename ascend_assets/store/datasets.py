@@ -14,21 +14,12 @@ from pyarrow.fs import LocalFileSystem
 
 from ascend_assets.core.errors import InputError
 from ascend_assets.core.safe_names import storable_text
-from ascend_assets.core.table import Kind, Table
+from ascend_assets.core.table import Table
 from ascend_assets.store.checksums import damaged_files
 from ascend_assets.store.folders import StoredResult
-from ascend_assets.store.tables import parquet_file, read_table
+from ascend_assets.store.tables import ARROW_TYPES, NULLABLE_DTYPES, parquet_file, read_table
 
 RUN_LABELS = ("job", "run")
-
-ARROW_TYPES: dict[Kind, pa.DataType] = {
-    "text": pa.large_string(),
-    "int": pa.int64(),
-    "float": pa.float64(),
-    "bool": pa.bool_(),
-    "time": pa.timestamp("us", "UTC"),
-}
-NULLABLE_DTYPES = {pa.int64(): pd.Int64Dtype(), pa.bool_(): pd.BooleanDtype()}
 
 
 @dataclass(frozen=True)

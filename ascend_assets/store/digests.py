@@ -31,7 +31,7 @@ from ascend_assets.profiling.digest.digest import (
     SCHEMAS,
     CaptureDigest,
 )
-from ascend_assets.store.checksums import file_hash
+from ascend_assets.store.checksums import cached_hash
 from ascend_assets.store.codec import decode, encode, to_json
 from ascend_assets.store.rows import DAMAGE, load_rows, rows_file
 
@@ -64,7 +64,7 @@ def save_reading(folder: Path, capture: Capture, rows: bytes, unfiltered: Captur
 def updated_digest(folder: Path, capture: Capture, row_filter: Filter) -> StoredDigest | None:
     """The digest of the stored rows, derived and stored first if need be. Hold the run's lock."""
     stored = load_digest(folder, capture, row_filter)
-    rows_hash = file_hash(rows_file(folder, capture.name))
+    rows_hash = cached_hash(rows_file(folder, capture.name))
     if stored and stored.rows_hash == rows_hash:
         return stored
     if (rows := load_rows(folder, capture.name)) is None:

@@ -50,6 +50,9 @@ class Home:
             found.setdefault(path, root.model_copy(update={"path": path}))
         return list(found.values())
 
+    def root_paths(self) -> set[Path]:
+        return {root.path for root in self.roots()}
+
     def locate(self, path: Path) -> Path:
         """The real path or, for an `s3://` URL, the place of its placeholders beside the store."""
         return placeholder_of(path, self.store.path.parent) if is_url(path) else real_path(path)
@@ -74,7 +77,7 @@ class Home:
     def remember(self, paths: Iterable[Path]) -> None:
         """Watch `paths` from now on. One that lies in a watched root is watched already."""
         with locked(self.store.lock_file("roots")):
-            watched = [root.path for root in self.roots()]
+            watched = self.root_paths()
             added: list[Path] = []
             for path in sorted(map(self.locate, paths)):
                 if any(map(path.is_relative_to, (*watched, *added))):

@@ -2,19 +2,19 @@
 
 import math
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BaseModel, BeforeValidator, ConfigDict, Field, SecretStr
 
+from ascend_assets.captures.capture import MOST_RANKS
 from ascend_assets.core.options import Options
 from ascend_assets.core.resources import thresholds
 
 Count = Annotated[int, Field(ge=1)]
 
-_MOST_RANKS = 1_000_000
 _SHARE = re.compile(r"share|saved$|saturated_ratio$|\.triage\.")
 # By file. None stands for all its tables. The rest are limits, or belong to no job.
 _CHANGEABLE = {
@@ -85,7 +85,7 @@ def _ranks(value: Any) -> Any:
     for part in value.split(",") if isinstance(value, str) else ():
         found = re.fullmatch(r"\s*(\d{1,9})(?:\s*-\s*(\d{1,9}))?\s*", part)
         spans.append(range(int(found[1]), int(found[2] or found[1]) + 1) if found else range(0))
-    if not all(0 < len(span) <= _MOST_RANKS for span in spans):
+    if not all(0 < span.stop - span.start <= MOST_RANKS for span in spans):
         raise ValueError('it should be a number of ranks such as 8, or a list such as "0-3, 8"')
     return sorted({rank for span in spans for rank in span}) if spans else value
 
@@ -150,8 +150,10 @@ class JobRule(Section):
     notify_urls: Annotated[tuple[SecretStr, ...] | None, BeforeValidator(_as_list)] = None
     ignore: bool = False
 
-    def matches(self, job: str) -> bool:
-        return any(job == each or fnmatchcase(job, each) for each in self.match)
+
+def job_matches(job: str, patterns: Iterable[str]) -> bool:
+    """A job's own name matches too, even if it holds `[` or `*`."""
+    return any(job == each or fnmatchcase(job, each) for each in patterns)
 
 
 @dataclass(frozen=True)
@@ -163,7 +165,3 @@ class JobSettings:
     notify_urls: tuple[SecretStr, ...] | None = None
     """None for the home's own targets."""
     ignore: bool = False
-
-    @property
-    def expected_ranks(self) -> tuple[int, ...]:
-        return self.options.expected_ranks

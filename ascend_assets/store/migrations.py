@@ -37,8 +37,7 @@ from ascend_assets.store.registry import check_registry, open_registry
 from ascend_assets.store.run_records import kernels_by_capture, save_record
 from ascend_assets.store.tables import (
     parquet_file,
-    read_csv_table,
-    read_table,
+    recover_table,
     save_table,
     stored_data_version,
 )
@@ -165,10 +164,7 @@ def _clean_command(command: str) -> str:
 
 
 def _stored(folder: Path, table: Table) -> pd.DataFrame:
-    with contextlib.suppress(InputError):
-        if parquet_file(folder, table.name).exists():
-            return read_table(folder, table)
-    frame = read_csv_table(folder, table)
+    frame = recover_table(folder, table)
     return table.frame() if frame is None else frame
 
 

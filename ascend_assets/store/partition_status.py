@@ -37,6 +37,7 @@ class PartitionStatus:
     job: str
     fingerprint: str
     started: float
+    folder: Path
     state: State
     reason: Message | None = None
     """What is wrong with it, if anything is."""
@@ -58,21 +59,27 @@ def partition_statuses(home: Home, grace_seconds: float = 0) -> list[PartitionSt
 
     For `grace_seconds`, a run also waits for ranks that may be on their way.
     """
-    forgotten, watched = home.store.forgotten(), {root.path for root in home.roots()}
+    forgotten, watched = home.store.forgotten(), home.root_paths()
     with open_registry(home.store) as registry:
-        unwatched = {root.name for root in registry.roots() if root.path not in watched}
+        roots, runs, blockers = registry.roots(), registry.runs(), _Blockers(home.store, registry)
+    unwatched = {root.name for root in roots if root.path not in watched}
+    in_outage = {root.name for root in roots if root.has_outage}
+    statuses = (
+        *_run_statuses(home, runs, blockers, grace_seconds),
+        *_kernel_statuses(home, in_outage),
+    )
     return [
         replace(each, state="skipped", waiting_for=None)
         if each.state == "new" and each.root in unwatched
         else each
-        for each in (*_run_statuses(home, grace_seconds), *_kernel_statuses(home))
+        for each in statuses
         if each.key not in forgotten
     ]
 
 
-def _run_statuses(home: Home, grace_seconds: float) -> Iterator[PartitionStatus]:
-    with open_registry(home.store) as registry:
-        runs, blockers = registry.runs(), _Blockers(home.store, registry)
+def _run_statuses(
+    home: Home, runs: list[RunEntry], blockers: "_Blockers", grace_seconds: float
+) -> Iterator[PartitionStatus]:
     versions = cache(partial(_versions, home, RUN_CATALOG))
     for run in runs:
         folder = home.store.run_folder(run.key)
@@ -82,23 +89,21 @@ def _run_statuses(home: Home, grace_seconds: float) -> Iterator[PartitionStatus]
         waiting_for = (
             blockers.reason_to_wait(run, state, grace_seconds) if state in NEEDS_WORK else None
         )
-        identity = (run.key, run.root, run.job, run.fingerprint, run.started)
+        identity = (run.key, run.root, run.job, run.fingerprint, run.started, folder)
         yield PartitionStatus(*identity, state, reason, waiting_for, kept=kept, overrides=overrides)
 
 
-def _kernel_statuses(home: Home) -> Iterator[PartitionStatus]:
+def _kernel_statuses(home: Home, in_outage: set[str]) -> Iterator[PartitionStatus]:
     versions = cache(partial(_versions, home, KERNEL_CATALOG))
-    with open_registry(home.store) as registry:
-        unreachable = {root.name for root in registry.roots() if root.has_outage}
     for entry in kernel_entries(home.store):
         folder, version = home.store.kernel_folder(entry.key), versions(entry.job)
         state, reason, kept = _state_in(home.store, folder, entry.job, entry.fingerprint, version)
         waiting_for = None
         if state in NEEDS_WORK and not (entry.settled or entry.gone):
             waiting_for = Message("operation.waits.evidence")
-        if state in NEEDS_WORK and entry.root in unreachable and not entry.gone:
+        if state in NEEDS_WORK and entry.root in in_outage and not entry.gone:
             waiting_for = Message("operation.waits.root", {"path": entry.root_path})
-        identity = (entry.key, entry.root, entry.job, entry.fingerprint, entry.modified)
+        identity = (entry.key, entry.root, entry.job, entry.fingerprint, entry.modified, folder)
         yield PartitionStatus(
             *identity, state, reason, waiting_for, evidence=Path(entry.path), kept=kept
         )
@@ -124,10 +129,8 @@ def _state_in(
         lost = store.damaged_files(folder, replace(manifest, digests={}))
         damage = Message("store.damaged_pruned", {"file": str(lost[0])}) if lost else None
         return "pruned", damage, False
-    state, reason = (
-        _state(manifest, job, fingerprint, version),
-        manifest.read_failed if manifest else None,
-    )
+    state = _state(manifest, job, fingerprint, version)
+    reason = manifest.read_failed if manifest else None
     if state != "unfinished" and (file := _damaged_file(store, folder, manifest, state)):
         state, reason = "damaged", Message("store.damaged_file", {"file": str(file)})
     kept = bool(manifest and manifest.kept)

@@ -131,7 +131,7 @@ def run_start(run: Run) -> float:
 
 
 def _scan_name_of(capture: Capture) -> str:
-    depth = len(capture.path.relative_to(capture.archive or capture.path).parts)
+    depth = len(capture.path.relative_to(capture.outer_path).parts)
     return capture.name.rsplit("/", depth)[0]
 
 

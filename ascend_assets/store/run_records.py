@@ -118,10 +118,8 @@ def kernels_by_capture(captures: pd.DataFrame) -> dict[str, int]:
 
 
 def _record_from_table(store: Store, key: str) -> RunRecord | None:
-    manifest, table = (
-        read_manifest(store.run_folder(key)),
-        read_table(store.run_folder(key), CAPTURES),
-    )
+    folder = store.run_folder(key)
+    manifest, table = read_manifest(folder), read_table(folder, CAPTURES)
     if manifest is None or table.empty:
         return None
     # The manifest has the folder that holds all captures, and their names begin below the root.

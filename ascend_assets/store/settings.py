@@ -33,6 +33,7 @@ from ascend_assets.store.job_settings import (
     RanksToRead,
     Section,
     ThresholdTables,
+    job_matches,
 )
 
 ENV_PREFIX = "ASCEND_ASSETS_"
@@ -115,13 +116,18 @@ class Settings(BaseSettings):
     @property
     def options(self) -> Options:
         """Those of a job that no entry of `jobs` matches."""
-        return self._after([]).options
+        return self._with_rules([]).options
+
+    @property
+    def zone(self) -> tzinfo | None:
+        """The home's time zone. None stands for this machine's."""
+        return self.time_zone or self.nightly_time.tzinfo
 
     def for_job(self, job: str) -> JobSettings:
         """Every entry that matches applies, and a later one overrides an earlier one."""
-        return self._after([rule for rule in self.jobs if rule.matches(job)])
+        return self._with_rules([rule for rule in self.jobs if job_matches(job, rule.match)])
 
-    def _after(self, rules: list[JobRule]) -> JobSettings:
+    def _with_rules(self, rules: list[JobRule]) -> JobSettings:
         values = {name: getattr(self, name, None) for name in JobRule.model_fields}
         for rule in rules:
             values = merged(values, {name: getattr(rule, name) for name in rule.model_fields_set})
@@ -139,7 +145,7 @@ class Settings(BaseSettings):
             timeline_ranks=values["timeline_ranks"],
             thresholds=values["thresholds"] or {},
             custom_chips=chips,
-            time_zone=self.time_zone or self.nightly_time.tzinfo,
+            time_zone=self.zone,
         )
         return JobSettings(options, values["owner"], values["notify_urls"], bool(values["ignore"]))
 
@@ -147,18 +153,13 @@ class Settings(BaseSettings):
     def _check_baselines(self) -> Self:
         for custom in (
             self.thresholds,
-            *(self._after([rule]).options.thresholds for rule in self.jobs),
+            *(self._with_rules([rule]).options.thresholds for rule in self.jobs),
         ):
             with using_thresholds(custom):
                 runs = thresholds("history")["baseline"]
             if not 2 <= runs["least_runs"] <= runs["most_runs"]:
                 raise ValueError("history.baseline.least_runs should be from 2 to most_runs")
         return self
-
-    @property
-    def zone(self) -> tzinfo | None:
-        """The home's time zone. None stands for this machine's."""
-        return self.time_zone or self.nightly_time.tzinfo
 
     @field_validator("roots", mode="before")
     @classmethod

@@ -4,6 +4,7 @@ import dagster as dg
 import pandas as pd
 import pytest
 
+from ascend_assets.defs.instance import open_instance
 from ascend_assets.defs.project import QUIET_CONSOLE, build_definitions
 from ascend_assets.history.catalog import HISTORY_OUTPUTS
 from ascend_assets.kernel_tools.catalog import KERNEL_OUTPUTS
@@ -36,7 +37,7 @@ OUTPUTS = {output.name: output for output in RUN_OUTPUTS}
 def materialise(home, *assets, **config):
     """Launch the run's job, or some of its assets, as the UI does."""
     job = build_definitions(home).resolve_job_def("profiling_run")
-    with dg.DagsterInstance.ephemeral() as instance:
+    with open_instance(home) as instance:
         instance.add_dynamic_partitions("ascend_runs", [KEY])
         result = job.execute_in_process(
             QUIET_CONSOLE | config,

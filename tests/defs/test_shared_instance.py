@@ -14,7 +14,7 @@ from dagster._core.remote_origin import (
 )
 
 from ascend_assets.defs.shared_instance import HOME_TAG, claim_location
-from tests.service.homes import configured, states, wait_for, write_night
+from tests.service.homes import QUICK_DAEMON, configured, states, wait_for, write_night
 from tests.service.product import run, up
 
 Status = dg.DagsterRunStatus
@@ -34,7 +34,7 @@ def add_run(instance, location, status, **tags):
 @pytest.mark.service
 def test_starting_running_and_stopping_one_home_harms_nobody_else(postgres, tmp_path, monkeypatch):
     monkeypatch.setattr(os, "environ", os.environ | {"ASCEND_ASSETS_POSTGRES_URL": postgres})
-    settings = "settle_seconds = 0\nsensor_interval_seconds = 2"
+    settings = QUICK_DAEMON + "settle_seconds = 0"
     one, other = (configured(tmp_path / name / "home", settings) for name in ("one", "other"))
     for name in ("one", "other"):
         write_night(tmp_path / name / "root" / name, ranks=1)

@@ -23,6 +23,7 @@ from ascend_assets.synthetic.kernel_evidence import write_kernel_evidence
 from ascend_assets.synthetic.run import RunSpec, write_run
 
 SMALL = RunSpec(ranks=2, layers=1, steps=2)
+QUICK_DAEMON = "sensor_interval_seconds = 2\ndagster.run_queue.dequeue_interval_seconds = 1\n"
 
 
 def write_night(folder, night=0, **changes):

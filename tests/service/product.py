@@ -95,8 +95,8 @@ class Up:
         found = graphql(self.ui, query, job=job)["runsOrError"]["results"]
         return [(run["status"], {tag["key"]: tag["value"] for tag in run["tags"]}) for run in found]
 
-    def statuses(self):
-        return [status for status, _ in self.runs()]
+    def statuses(self, job="profiling_run"):
+        return [status for status, _ in self.runs(job)]
 
 
 @contextlib.contextmanager

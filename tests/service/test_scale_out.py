@@ -17,7 +17,13 @@ from ascend_assets.defs.instance import open_instance
 from ascend_assets.profiling.digest import parallel
 from ascend_assets.profiling.digest.parallel import read_captures
 from ascend_assets.service.materialize.dask_cluster import dask_executor
-from tests.service.homes import assert_tables_equal_analyze, configured, wait_for, write_night
+from tests.service.homes import (
+    QUICK_DAEMON,
+    assert_tables_equal_analyze,
+    configured,
+    wait_for,
+    write_night,
+)
 from tests.service.postgres import PASSWORD
 from tests.service.product import free_port, have_ended, kill_all, run, started, up
 
@@ -134,7 +140,7 @@ def test_a_capture_that_kills_a_local_reader_is_named_and_the_rest_are_read(root
 
 @pytest.mark.service
 def test_postgres_holds_the_records_of_backfill_and_up(postgres, tmp_path, root, monkeypatch):
-    home = configured(tmp_path / "home", "settle_seconds = 0\nsensor_interval_seconds = 2")
+    home = configured(tmp_path / "home", QUICK_DAEMON + "settle_seconds = 0")
     monkeypatch.setenv("ASCEND_ASSETS_POSTGRES_URL", postgres.replace(PASSWORD, "wrong-horse"))
     write_night(root / "llm")
     refused = run("backfill", root, "--home", home.path)
@@ -146,7 +152,7 @@ def test_postgres_holds_the_records_of_backfill_and_up(postgres, tmp_path, root,
     assert_tables_equal_analyze(home, KEY, root)
     write_night(root / "vit")
     with up(home) as server:
-        wait_for(lambda: server.statuses() == ["SUCCESS"] * 2, pause=2)
+        wait_for(lambda: server.statuses() == ["SUCCESS"] * 2, pause=1)
     files = [file for file in tmp_path.rglob("*") if file.is_file()]
     assert not any(PASSWORD.encode() in file.read_bytes() for file in files)
     assert not list((home.path / "dagster").rglob("*.db"))

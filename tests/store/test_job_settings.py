@@ -35,7 +35,7 @@ def test_every_matching_entry_applies_and_the_later_one_wins(tmp_path):
     big, other = settings.for_job("llm-big"), settings.for_job("vit")
     assert (big.owner, big.options.top_n, bool(big.options.filter)) == ("Team A", 8, False)
     assert big.options.thresholds == {"history": {"flag": {"share": 0.01, "deviations": 3}}}
-    assert (big.expected_ranks, len(big.notify_urls)) == ((0, 1, 2, 8), 1)
+    assert (big.options.expected_ranks, len(big.notify_urls)) == ((0, 1, 2, 8), 1)
     assert (other.options, other.owner, other.notify_urls) == (settings.options, None, None)
     assert settings.for_job("训练").options.top_n == 4
 
@@ -62,6 +62,7 @@ def test_every_matching_entry_applies_and_the_later_one_wins(tmp_path):
         ("thresholds.kernel.limits.source_bytes = 1", "limits"),
         ("jobs = [{top_n = 3}]", "jobs.match"),
         ('jobs = [{match = "a", expected_ranks = "3-1"}]', "0-3, 8"),
+        ('jobs = [{match = "a", expected_ranks = 99999999999999999999}]', "0-3, 8"),
         ('jobs = [{match = "a", include_kernels = "("}]', "regular expression"),
         ('jobs = [{match = "a", chip = "H100"}]', "H100"),
     ],

@@ -32,7 +32,7 @@ def unpacked(
     by_source = defaultdict(list)
     for index, capture in enumerate(result):
         if (capture.archive or is_placeholder(capture.path)) and _paths(capture, kinds):
-            by_source[capture.archive or capture.path].append(index)
+            by_source[capture.outer_path].append(index)
     with scratch_folder(scratch) if by_source else nullcontext(Path()) as temporary:
         for number, indexes in enumerate(by_source.values()):
             inside = [result[index] for index in indexes]

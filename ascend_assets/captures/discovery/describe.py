@@ -264,7 +264,7 @@ def _split_by_night(entry: ScanEntry) -> list[ScanEntry]:
     is_sliced = any(file.parsed.slice is not None for file in files)
     if len(files) < 2 or is_sliced or entry.has_export or entry.markers:
         return [entry]
-    ends = {file: _peek(file) for file in files}
+    ends = {file: read_file_ends(Path(file.path)) for file in files}
     nights: list[list[File]] = []
     for file in sorted(files, key=lambda file: ends[file].started_ns or 0):
         if not nights or _far_apart(ends[file], ends[nights[-1][-1]]):
@@ -298,7 +298,9 @@ def _with_extra_tables(tables: Tables) -> Tables:
     if not any(choice.unread for choice in choices):
         return tables
     kernels = _with_unread_classified(tables.kernels, lambda ends: True)
-    devices = {device for file in kernels.files for device in _peek(file).devices}
+    devices = {
+        device for file in kernels.files for device in read_file_ends(Path(file.path)).devices
+    }
     # With a kernel table to read, the database is only a spare.
     is_spare = kernels.files and "unread_table" not in tables.database.unread.values()
     return replace(
@@ -317,13 +319,13 @@ def _with_unread_classified(
 ) -> TableChoice:
     if not choice.unread:
         return choice
-    read = [_peek(file) for file in choice.files]
+    read = [read_file_ends(Path(file.path)) for file in choice.files]
     devices = {device for ends in read for device in ends.devices}
     # A slice holds only some of its export's time, and nothing says which slices belong together.
     sliced = any(file.parsed.slice is not None for file in (*choice.files, *choice.unread))
     files, unread = list(choice.files), defaultdict(list)
     for file in sorted(choice.unread, key=lambda file: file.parsed.stamp, reverse=True):
-        ends, check = _peek(file), choice.unread[file]
+        ends, check = read_file_ends(Path(file.path)), choice.unread[file]
         elsewhere = devices and ends.devices and devices.isdisjoint(ends.devices)
         if not sliced and all(_far_apart(ends, other) for other in read):
             unread["other_capture"].append(file)
@@ -337,10 +339,6 @@ def _with_unread_classified(
 
     problems = [unread_problem(check, files[0], others) for check, others in unread.items()]
     return TableChoice(files, [*choice.problems, *problems])
-
-
-def _peek(file: File) -> TableEnds:
-    return read_file_ends(Path(file.path))
 
 
 def _far_apart(one: TableEnds, other: TableEnds) -> bool:

@@ -13,8 +13,7 @@ from ascend_assets.captures.discovery.archives import needed_for_discovery
 from ascend_assets.captures.discovery.describe import describe
 from ascend_assets.captures.discovery.scan import Scan, resolved_root, scan
 from ascend_assets.captures.file_names import (
-    FRAMEWORK_OUTPUT,
-    MSPROF_OUTPUT,
+    EXPORT_FOLDERS,
     OUR_OUTPUTS,
     UNSUPPORTED_ARCHIVE,
 )
@@ -53,10 +52,7 @@ class FoundRuns:
 
 @contextmanager
 def runs_at(
-    path: PathName | Sequence[PathName],
-    *,
-    clock_slack_seconds: float | None = None,
-    layout: str | None = None,
+    path: PathName | Sequence[PathName], *, layout: str | None = None
 ) -> Iterator[FoundRuns]:
     """As `find_runs`, and also for `s3://` URLs, whose runs can be read until the block ends."""
     check_texts(layout=layout)
@@ -69,22 +65,18 @@ def runs_at(
                 raise InputError(problems[0].message if problems else no_capture)
             roots.append(root)
             unlisted += problems
-        found = find_runs(*roots, clock_slack_seconds=clock_slack_seconds, layout=layout)
+        found = find_runs(*roots, layout=layout)
         yield replace(found, problems=(*unlisted, *found.problems))
 
 
 def _list_bucket(root: Path) -> list[Problem]:
     """An export folder or its table has its metadata in the capture's folder, further up."""
-    is_export = [
-        each.name.lower() in (FRAMEWORK_OUTPUT, MSPROF_OUTPUT) for each in (root, root.parent)
-    ]
-    listed = root.parents[is_export.index(True)] if any(is_export) else root
+    exports = (each for each in (root, root.parent) if each.name.lower() in EXPORT_FOLDERS)
+    listed = next((export.parent for export in exports), root)
     return update_placeholders(listed, needed_for_discovery)
 
 
-def find_runs(
-    *paths: Path, clock_slack_seconds: float | None = None, layout: str | None = None
-) -> FoundRuns:
+def find_runs(*paths: Path, layout: str | None = None) -> FoundRuns:
     """The runs in folders, files or archives. Raises `InputError` if one holds no capture.
 
     Several paths are read as if they were all that their common folder holds. So they can be the
@@ -104,7 +96,6 @@ def find_runs(
         described,
         root_name=decoded_name(job_folder(common or roots[0]).name) or "runs",
         layout=parsed_layout,
-        clock_slack_seconds=clock_slack_seconds,
         across_jobs=True,
     )
     captures = [capture for capture in described if not capture.skipped]

@@ -5,7 +5,6 @@ import os
 import stat
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import NamedTuple
 
 from ascend_assets.captures.file_names import (
@@ -78,12 +77,12 @@ def list_folder(path: str) -> Listing:
         pass  # Profilers delete their scratch folders while we walk.
     except OSError as error:
         listing.unreadable.append(Unreadable(path, cause_of(error)))
-    if inputs := supplementary_files():
-        for name in listing.others:
-            if parsed := match_input_file(name, inputs):
-                with contextlib.suppress(OSError):
-                    if stat.S_ISREG((status := Path(path, name).stat()).st_mode):
-                        listing.supplementary.append(File.of(f"{path}/{name}", parsed, status))
+    inputs = supplementary_files()
+    for name in listing.others:
+        if parsed := match_input_file(name, inputs):
+            with contextlib.suppress(OSError):
+                if stat.S_ISREG((status := os.stat(file := f"{path}/{name}")).st_mode):  # noqa: PTH116
+                    listing.supplementary.append(File.of(file, parsed, status))
     return listing
 
 

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ascend_assets.captures import file_names
-from ascend_assets.captures.capture import CaptureFiles, CaptureInfo, Producer
+from ascend_assets.captures.capture import MOST_RANKS, CaptureFiles, CaptureInfo, Producer
 from ascend_assets.captures.discovery.kernel_sample import (
     TableEnds,
     read_table_ends,
@@ -35,7 +35,6 @@ from ascend_assets.formats.sqlite import columns_of, open_database
 Facts = dict[str, Any]
 """Values for fields of `CaptureInfo`. None stands for unknown."""
 
-MOST_RANKS = 1_000_000
 # By `platform_version`. Where the vendor's source gives no product name, this is msprof's own.
 _CHIPS = {
     **{"0": "310", "1": "910A", "4": "310P", "5": "910B", "7": "310B", "15": "950", "16": "950"},

@@ -24,7 +24,6 @@ from ascend_assets.core.messages import Message, Problem, problem
 from ascend_assets.core.safe_names import decoded_name
 from ascend_assets.formats.archive import archive_stem
 
-_EXPORT_FOLDERS = (file_names.FRAMEWORK_OUTPUT, file_names.MSPROF_OUTPUT)
 _MOST_OTHER_NAMES = 10_000
 # In an archive's name: a date, a host's number, or a word of the profiler's.
 _OF_CAPTURES = re.compile(r"\d|prof|ascend", re.IGNORECASE)
@@ -191,7 +190,7 @@ def _archive_entry(name: str, file: File) -> ScanEntry:
 
 def _owner_of_export(folder: Path) -> ScanEntry | None:
     """The capture around an export folder that was named directly: the metadata is out there."""
-    if folder.name.lower() not in _EXPORT_FOLDERS:
+    if folder.name.lower() not in file_names.EXPORT_FOLDERS:
         return None
     parent = folder.parent
     contents = vendor_contents(list_folder(str(parent)), parent.name)

@@ -57,7 +57,7 @@ def _rank_of(file: File) -> int | None:
 
 
 def _choose(files: list[File], choice: TableChoice) -> None:
-    """Add one folder's files of one kind to `pick`."""
+    """Add one folder's files of one kind to `choice`."""
     if len(files) == 1 and not files[0].parsed.slice:
         choice.files += files
         return

@@ -103,14 +103,14 @@ class CandidateRun:
         return cls([capture], folders, *_slots(capture))
 
     @classmethod
-    def joined(cls, clusters: Sequence[Self]) -> Self:
-        if len(clusters) == 1:
-            return clusters[0]
+    def joined(cls, candidates: Sequence[Self]) -> Self:
+        if len(candidates) == 1:
+            return candidates[0]
         return cls(
-            [capture for cluster in clusters for capture in cluster.captures],
-            reduce(common_folders, (cluster.folders for cluster in clusters)),
-            set().union(*(cluster.holds for cluster in clusters)),
-            set().union(*(cluster.needs_free for cluster in clusters)),
+            [capture for candidate in candidates for capture in candidate.captures],
+            reduce(common_folders, (candidate.folders for candidate in candidates)),
+            set().union(*(candidate.holds for candidate in candidates)),
+            set().union(*(candidate.needs_free for candidate in candidates)),
         )
 
     @cached_property
@@ -160,22 +160,22 @@ def _slots(capture: Capture) -> tuple[set[Slot], set[Slot]]:
     return instant, instant
 
 
-def repeat_a_rank(clusters: Iterable[CandidateRun]) -> bool:
+def repeat_a_rank(candidates: Iterable[CandidateRun]) -> bool:
     held: set[Slot] = set()
     needed: set[Slot] = set()
-    for cluster in clusters:
-        if not (held.isdisjoint(cluster.needs_free) and needed.isdisjoint(cluster.holds)):
+    for candidate in candidates:
+        if not (held.isdisjoint(candidate.needs_free) and needed.isdisjoint(candidate.holds)):
             return True
-        held |= cluster.holds
-        needed |= cluster.needs_free
+        held |= candidate.holds
+        needed |= candidate.needs_free
     return False
 
 
-def have_rank_conflicts(clusters: Iterable[CandidateRun]) -> bool:
+def have_rank_conflicts(candidates: Iterable[CandidateRun]) -> bool:
     """Whether a rank repeats other than as one card's capture after another: as in two jobs."""
     claims = defaultdict(list)
-    for cluster in clusters:
-        for slot, capture in {s: c for c in cluster.captures for s in _slots(c)[1]}.items():
+    for candidate in candidates:
+        for slot, capture in {s: c for c in candidate.captures for s in _slots(c)[1]}.items():
             claims[slot].append(capture)
     for claimants in claims.values():
         if len({(capture.info.host, capture.info.devices) for capture in claimants}) > 1:
@@ -186,16 +186,16 @@ def have_rank_conflicts(clusters: Iterable[CandidateRun]) -> bool:
     return False
 
 
-def kernels_disagree(clusters: Sequence[CandidateRun]) -> bool:
+def kernels_disagree(candidates: Sequence[CandidateRun]) -> bool:
     """Whether their kernels show different jobs, though their ranks may complete each other."""
-    infos = [capture.info for cluster in clusters for capture in cluster.captures]
-    shapes = {info.shapes_key for info in infos}
-    if len(clusters) < 2:
+    if len(candidates) < 2:
         return False
+    infos = [capture.info for candidate in candidates for capture in candidate.captures]
+    shapes = {info.shapes_key for info in infos}
     groups = {group_of(name) for info in infos for name in info.collective_ends}
     if not groups:
         # Without ranks or collectives, only doing the same work makes two cards one job.
-        return len(shapes - {None}) > 1 and not any(cluster.ranked for cluster in clusters)
+        return len(shapes - {None}) > 1 and not any(candidate.ranked for candidate in candidates)
     if len(groups) > thresholds("discovery")["collectives"]["distinct_groups"]:
         return False
     if all(match.is_alike for match in matches(infos, compared=1)):

@@ -36,13 +36,12 @@ def group_runs(
     layout: Layout | None = None,
     clock_slack_seconds: float | None = None,
     existing: Mapping[str, Collection[str]] | None = None,
-    taken: Iterable[str] = (),
     across_jobs: bool = False,
 ) -> tuple[Run, ...]:
     """The runs of one root's captures, by job and then by time.
 
     `existing` maps the name of each known run to its members' names. They stay together under that
-    name; a new capture may join one such run, and never merges two. New names avoid `taken`.
+    name; a new capture may join one such run, and never merges two.
     With `across_jobs`, the first folders below the root may also be the hosts of a single job.
     A skipped capture joins no run, and is an error of each run whose captures it may hide.
     """
@@ -52,27 +51,29 @@ def group_runs(
     skipped = [capture for capture in captures if capture.skipped]
     captures = duplicates.with_loose_copies_identified([c for c in captures if not c.skipped])
     places = {capture.name: job_location_of(capture, root_name, layout) for capture in captures}
-    clusters: list[CandidateRun] = []
+    candidates: list[CandidateRun] = []
     notes: dict[str, Problem] = {}
-    for (_, label, _), initial in _initial_clusters(
+    for (_, label, _), initial in _initial_candidates(
         captures, places, across_jobs and layout is None
     ).items():
         formed = form_runs(initial, slack_ns, labelled=label is not None)
         notes |= separation_notes(formed, slack_ns)
-        clusters += formed
+        candidates += formed
 
-    def job_of(cluster: CandidateRun) -> str:
-        jobs = {places[capture.name].job for capture in cluster.captures}
+    def job_of(candidate: CandidateRun) -> str:
+        jobs = {places[capture.name].job for capture in candidate.captures}
         return root_name if len(jobs) > 1 and across_jobs else min(jobs)
 
-    names = _with_existing_names(clusters, existing, places)
-    used = {name.lower() for name in (*existing, *taken)}
+    names = _with_existing_names(candidates, existing, places)
+    used = {name.lower() for name in existing}
     runs = []
-    for cluster in sorted(names, key=lambda c: (job_of(c), c.time or (), _first_name(c))):
-        job, label = job_of(cluster), places[_first_name(cluster)].run
-        name = names[cluster] or unique_name(_run_name(job, label, cluster), cluster.captures, used)
-        problems = tuple(notes[c.name] for c in cluster.captures if c.name in notes)
-        runs.append(Run(job, name, _members(cluster), problems[:1]))
+    for candidate in sorted(names, key=lambda c: (job_of(c), c.time or (), _first_name(c))):
+        job, label = job_of(candidate), places[_first_name(candidate)].run
+        name = names[candidate] or unique_name(
+            _run_name(job, label, candidate), candidate.captures, used
+        )
+        problems = tuple(notes[c.name] for c in candidate.captures if c.name in notes)
+        runs.append(Run(job, name, _members(candidate), problems[:1]))
     runs = duplicates.with_rank_conflicts_reported(runs)
     return tuple(with_skips_reported(run, skipped) for run in runs)
 
@@ -105,51 +106,51 @@ def clock_slack_ns(seconds: float | None) -> float:
     return seconds * 1e9
 
 
-def _initial_clusters(
+def _initial_candidates(
     captures: Sequence[Capture], places: Mapping[str, JobLocation], across_jobs: bool
 ) -> dict[Scope, list[CandidateRun]]:
-    """One cluster for each capture and its copies, among those that it may form a run with."""
+    """One candidate for each capture and its copies, among those that it may form a run with."""
     singles = [
         CandidateRun.of(_placed(c, places[c.name]), places[c.name].folders) for c in captures
     ]
     # Ranks that complete each other are one job's. Without ranks, folder names must say so.
     hosts = {c.folders[:1] for c in singles if c.ranked or _lies_in_machine_folder(c)}
     initial = defaultdict(list)
-    for cluster, is_edited in duplicates.with_copies_joined(singles):
-        place = places[cluster.captures[0].name]
+    for candidate, is_edited in duplicates.with_copies_joined(singles):
+        place = places[candidate.captures[0].name]
         job = None if across_jobs and place.folders[:1] in hosts else place.job
-        initial[job, place.run, is_edited].append(cluster)
+        initial[job, place.run, is_edited].append(candidate)
     return initial
 
 
 def _with_existing_names(
-    clusters: Sequence[CandidateRun],
+    candidates: Sequence[CandidateRun],
     existing: Mapping[str, Collection[str]],
     places: Mapping[str, JobLocation],
 ) -> dict[CandidateRun, str | None]:
     """The existing runs with the new captures that join them, and the new runs without a name."""
 
-    def cluster_of(captures: Iterable[Capture]) -> CandidateRun:
+    def candidate_of(captures: Iterable[Capture]) -> CandidateRun:
         return CandidateRun.joined([CandidateRun.of(c, places[c.name].folders) for c in captures])
 
     run_of = {member: name for name, members in existing.items() for member in members}
     members = defaultdict(list)
-    for capture in (c for cluster in clusters for c in cluster.captures if c.name in run_of):
+    for capture in (c for candidate in candidates for c in candidate.captures if c.name in run_of):
         members[run_of[capture.name]].append(capture)
     runs: dict[CandidateRun, str | None] = {}
-    for cluster in clusters:
-        new = [capture for capture in cluster.captures if capture.name not in run_of]
-        peers = {capture.name for capture in cluster.captures if capture.name in run_of}
+    for candidate in candidates:
+        new = [capture for capture in candidate.captures if capture.name not in run_of]
+        peers = {capture.name for capture in candidate.captures if capture.name in run_of}
         if not peers:
-            runs[cluster] = None
+            runs[candidate] = None
         elif new:
             name = mode(sorted(run_of[peer] for peer in peers))
             others = [capture for capture in members[name] if capture.name not in peers]
-            if others and repeat_a_rank([cluster_of(new), cluster_of(others)]):
-                runs[cluster_of(new)] = None
+            if others and repeat_a_rank([candidate_of(new), candidate_of(others)]):
+                runs[candidate_of(new)] = None
             else:
                 members[name] += new
-    return runs | {cluster_of(captures): name for name, captures in members.items()}
+    return runs | {candidate_of(captures): name for name, captures in members.items()}
 
 
 def unique_name(plain: str, captures: Iterable[Capture], taken: set[str]) -> str:
@@ -161,22 +162,22 @@ def unique_name(plain: str, captures: Iterable[Capture], taken: set[str]) -> str
     return name
 
 
-def _run_name(job: str, label: str | None, cluster: CandidateRun) -> str:
+def _run_name(job: str, label: str | None, candidate: CandidateRun) -> str:
     """`<job>-<folder or label>-<start in UTC>`, without parts that are absent or repeat."""
-    folder = label or "-".join(f for f in cluster.folders if file_names.undated(f) != job != f)
-    if not (folder or cluster.time) and len(cluster.captures) == 1:
-        folder = _CAPTURE_SUFFIX.sub("", _first_name(cluster).rpartition("/")[2])
+    folder = label or "-".join(f for f in candidate.folders if file_names.undated(f) != job != f)
+    if not (folder or candidate.time) and len(candidate.captures) == 1:
+        folder = _CAPTURE_SUFFIX.sub("", _first_name(candidate).rpartition("/")[2])
     stamp = ""
-    if cluster.time:
-        stamp = f"{datetime.fromtimestamp(cluster.time[0] // 10**9, UTC):%Y%m%d-%H%M%S}"
+    if candidate.time:
+        stamp = f"{datetime.fromtimestamp(candidate.time[0] // 10**9, UTC):%Y%m%d-%H%M%S}"
     named = [(job, 40), *([(folder, 30)] if folder and folder != job else [])]
     day = stamp[:8] or None
     parts = [slug(text, longest) for text, longest in named if re.sub("[-_.]", "", text) != day]
     return "-".join(filter(None, [*parts, stamp]))
 
 
-def _first_name(cluster: CandidateRun) -> str:
-    return min(capture.name for capture in cluster.captures)
+def _first_name(candidate: CandidateRun) -> str:
+    return min(capture.name for capture in candidate.captures)
 
 
 def _placed(capture: Capture, place: JobLocation) -> Capture:
@@ -193,20 +194,20 @@ def _placed(capture: Capture, place: JobLocation) -> Capture:
     return replace(capture, info=replace(info, host=host or info.host, rank=rank))
 
 
-def _lies_in_machine_folder(cluster: CandidateRun) -> bool:
-    if not cluster.folders:
+def _lies_in_machine_folder(candidate: CandidateRun) -> bool:
+    if not candidate.folders:
         return True
-    top = cluster.folders[0]
-    return top in cluster.hosts or file_names.is_machine_folder(top)
+    top = candidate.folders[0]
+    return top in candidate.hosts or file_names.is_machine_folder(top)
 
 
-def _members(cluster: CandidateRun) -> tuple[Capture, ...]:
+def _members(candidate: CandidateRun) -> tuple[Capture, ...]:
     def order(capture: Capture) -> tuple[object, ...]:
         info = capture.info
         place = (info.host or "", info.devices) if info.rank is None else ()
         return info.rank is None, info.rank, place, bool(capture.copy_of), capture.name
 
-    marked = duplicates.with_copies_marked(cluster.captures)
+    marked = duplicates.with_copies_marked(candidate.captures)
     marked = duplicates.with_similar_captures_reported(marked)
     return tuple(sorted(duplicates.without_false_rank_zero(marked), key=order))
 

@@ -29,27 +29,27 @@ from ascend_assets.core.resources import thresholds
 
 Parts = list[list[CandidateRun]]
 Split = Callable[[Sequence[CandidateRun]], Parts]
-"""Sorts clusters by one fact, and leaves out those that do not record it."""
+"""Sorts candidates by one fact, and leaves out those that do not record it."""
 AMBIGUOUS = "ambiguous_run"
 _NEIGHBOURS = 32  # So that the work grows with the number of runs, and not with its square.
 
 
-def _periods(clusters: Iterable[CandidateRun], slack_ns: float) -> Parts:
-    """The timed clusters, in sets so far apart that no host's clock explains it."""
+def _periods(candidates: Iterable[CandidateRun], slack_ns: float) -> Parts:
+    """The timed candidates, in sets so far apart that no host's clock explains it."""
     gap_ns = max(slack_ns, thresholds("discovery")["largest_skew_seconds"] * 1e9)
-    return _chained(clusters, lambda cluster: cluster.time, lambda one, other: gap_ns)
+    return _chained(candidates, lambda candidate: candidate.time, lambda one, other: gap_ns)
 
 
 def form_runs(
-    clusters: Sequence[CandidateRun], slack_ns: float, *, labelled: bool
+    candidates: Sequence[CandidateRun], slack_ns: float, *, labelled: bool
 ) -> list[CandidateRun]:
-    """One cluster for each run. What a layout has `labelled` one run joins whatever clocks say."""
+    """One candidate for each run. Where a layout has `labelled` the run, clocks do not count."""
     merger = Merger(slack_ns)
-    runs = [run for period in _periods(clusters, slack_ns) for run in merger.settle(period)]
+    runs = [run for period in _periods(candidates, slack_ns) for run in merger.settle(period)]
     untimed = defaultdict(list)
-    for cluster in clusters:
-        if cluster.time is None:
-            untimed[cluster.folders].append(cluster)
+    for candidate in candidates:
+        if candidate.time is None:
+            untimed[candidate.folders].append(candidate)
     for folders, here in untimed.items():
         # Without times, the folder decides. A loose table without a rank keeps out of a dated run.
         beside = [run for run in runs if run.time and _has_capture_beside(run, here[0], folders)]
@@ -63,48 +63,50 @@ def form_runs(
 class Merger:
     slack_ns: float
 
-    def settle(self, clusters: Sequence[CandidateRun]) -> list[CandidateRun]:
-        if len(clusters) < 2:
-            return list(clusters)
+    def settle(self, candidates: Sequence[CandidateRun]) -> list[CandidateRun]:
+        if len(candidates) < 2:
+            return list(candidates)
         for split in _BINDING_SPLITS:
-            if len(parts := split(clusters)) > 1:
-                return self._settle_parts(parts, clusters)
-        if not _clash(clusters) and len(self._by_slack(clusters)) < 2:
-            return [CandidateRun.joined(clusters)]
+            if len(parts := split(candidates)) > 1:
+                return self._settle_parts(parts, candidates)
+        if not _clash(candidates) and len(self._by_slack(candidates)) < 2:
+            return [CandidateRun.joined(candidates)]
 
         # One card's captures are timed by one clock, so for them time is identity.
-        is_series = not have_rank_conflicts(clusters) and all(None not in c.hosts for c in clusters)
-        if is_series and repeat_a_rank(clusters):
-            for parts in (self._by_slack(clusters), _by_cycle(clusters)):
+        is_series = not have_rank_conflicts(candidates) and all(
+            None not in c.hosts for c in candidates
+        )
+        if is_series and repeat_a_rank(candidates):
+            for parts in (self._by_slack(candidates), _by_cycle(candidates)):
                 if _is_decisive(parts):
-                    return self._settle_parts(parts, clusters)
-        if len(linked := self._linked(clusters)) < len(clusters):
+                    return self._settle_parts(parts, candidates)
+        if len(linked := self._linked(candidates)) < len(candidates):
             return self.settle(linked)
-        return self._settle_by_traits(clusters)
+        return self._settle_by_traits(candidates)
 
-    def _settle_by_traits(self, clusters: Sequence[CandidateRun]) -> list[CandidateRun]:
-        rivals = have_rank_conflicts(clusters)
+    def _settle_by_traits(self, candidates: Sequence[CandidateRun]) -> list[CandidateRun]:
+        rivals = have_rank_conflicts(candidates)
         by_time: list[Split] = [self._by_slack] if rivals else [self._by_slack, _by_cycle]
         for split in (*_WORK_SPLITS, *by_time, *_PLACE_SPLITS):
-            if _is_decisive(parts := split(clusters)):
-                return self._settle_parts(parts, clusters)
+            if _is_decisive(parts := split(candidates)):
+                return self._settle_parts(parts, candidates)
         # These may cut a run in pieces, so they are used only to tell jobs apart.
-        disagree = not repeat_a_rank(clusters) and kernels_disagree(clusters)
+        disagree = not repeat_a_rank(candidates) and kernels_disagree(candidates)
         for split in (_by_folder, _by_shapes) if rivals or disagree else ():
-            parts = split(clusters)
+            parts = split(candidates)
             if len(parts) > 1 and (disagree or repeat_a_rank(map(CandidateRun.joined, parts))):
-                return self._settle_parts(parts, clusters)
+                return self._settle_parts(parts, candidates)
         for split in by_time:
-            if len(parts := split(clusters)) > 1:
-                return self._settle_parts(parts, clusters)
-        return list(clusters)
+            if len(parts := split(candidates)) > 1:
+                return self._settle_parts(parts, candidates)
+        return list(candidates)
 
-    def _settle_parts(self, parts: Parts, clusters: Sequence[CandidateRun]) -> list[CandidateRun]:
-        """Those of `clusters` that are in no part then join the one run that fits them."""
+    def _settle_parts(self, parts: Parts, candidates: Sequence[CandidateRun]) -> list[CandidateRun]:
+        """Those of `candidates` that are in no part then join the one run that fits them."""
         runs = [run for part in parts for run in self.settle(part)]
-        placed = {cluster for part in parts for cluster in part}
-        unknown = [cluster for cluster in clusters if cluster not in placed]
-        empty = [cluster for cluster in unknown if not cluster.has_kernels]
+        placed = {candidate for part in parts for candidate in part}
+        unknown = [candidate for candidate in candidates if candidate not in placed]
+        empty = [candidate for candidate in unknown if not candidate.has_kernels]
         runs, left = self.offer(self.settle([c for c in unknown if c.has_kernels]), runs)
         runs, left = self.offer(empty, runs + left)
         return runs + self.settle(left)
@@ -129,38 +131,40 @@ class Merger:
     def are_near(self, one: CandidateRun, other: CandidateRun) -> bool:
         return len(self._by_slack([one, other])) < 2
 
-    def _linked(self, clusters: Sequence[CandidateRun]) -> list[CandidateRun]:
+    def _linked(self, candidates: Sequence[CandidateRun]) -> list[CandidateRun]:
         """Join those whose collectives agree, if nothing else speaks against it."""
-        owners = [cluster for cluster in clusters for _ in cluster.captures]
-        found = list(matches([capture.info for c in clusters for capture in c.captures]))
+        owners = [candidate for candidate in candidates for _ in candidate.captures]
+        found = list(matches([capture.info for c in candidates for capture in c.captures]))
 
         def parts(links: Iterable[Match]) -> list[tuple[CandidateRun, ...]]:
             pairs = ((owners[match.first], owners[match.second]) for match in links)
-            return [tuple(part) for part in components(clusters, pairs) if len(part) > 1]
+            return [tuple(part) for part in components(candidates, pairs) if len(part) > 1]
 
-        candidates = parts(match for match in found if match.is_alike)
+        proposed = parts(match for match in found if match.is_alike)
         # Two runs of the same work are alike too. One run's ranks agree far more closely.
         limits = thresholds("discovery")["collectives"]
         for limit_us in limits["tolerances_us"]:
             wider = set(parts(m for m in found if m.difference_us <= limit_us * limits["margin"]))
             close = parts(match for match in found if match.is_within(limit_us))
-            candidates += filter(wider.__contains__, close)
+            proposed += filter(wider.__contains__, close)
         taken: set[CandidateRun] = set()
         joined = []
-        for part in candidates:
+        for part in proposed:
             if taken.isdisjoint(part) and not repeat_a_rank(part) and self._skew_explains(part):
                 joined.append(CandidateRun.joined(part))
                 taken.update(part)
-        return joined + [cluster for cluster in clusters if cluster not in taken]
+        return joined + [candidate for candidate in candidates if candidate not in taken]
 
-    def _skew_explains(self, clusters: Sequence[CandidateRun]) -> bool:
+    def _skew_explains(self, candidates: Sequence[CandidateRun]) -> bool:
         """Ranks that are apart in time may be one run only if they are on different hosts."""
-        parts = self._by_slack(clusters)
+        parts = self._by_slack(candidates)
         hosts = [set().union(*(c.hosts for c in part)) - {None} for part in parts]
         on_own_hosts = sum(map(len, hosts)) == len(set().union(*hosts))
-        return len(hosts) < 2 or (on_own_hosts and all(cluster.ranked for cluster in clusters))
+        return len(hosts) < 2 or (
+            on_own_hosts and all(candidate.ranked for candidate in candidates)
+        )
 
-    def _by_slack(self, clusters: Sequence[CandidateRun]) -> Parts:
+    def _by_slack(self, candidates: Sequence[CandidateRun]) -> Parts:
         def slack(one: CandidateRun, other: CandidateRun) -> float:
             """It is for one job's processes on several hosts, not for one host's repeated tries."""
             if (one.ranked and other.ranked) or math.isinf(self.slack_ns):
@@ -169,7 +173,7 @@ class Merger:
             is_one_host = len(hosts) == 1 and None not in hosts
             return 0 if is_one_host or one.anonymous or other.anonymous else self.slack_ns
 
-        return _chained(clusters, lambda cluster: cluster.time, slack)
+        return _chained(candidates, lambda candidate: candidate.time, slack)
 
 
 def _could_be_one_run(one: CandidateRun, other: CandidateRun) -> bool:
@@ -180,8 +184,8 @@ def _could_be_one_run(one: CandidateRun, other: CandidateRun) -> bool:
     return not kernels_disagree(pair)
 
 
-def _clash(clusters: Sequence[CandidateRun]) -> bool:
-    return repeat_a_rank(clusters) or kernels_disagree(clusters)
+def _clash(candidates: Sequence[CandidateRun]) -> bool:
+    return repeat_a_rank(candidates) or kernels_disagree(candidates)
 
 
 def _is_decisive(parts: Parts) -> bool:
@@ -189,7 +193,7 @@ def _is_decisive(parts: Parts) -> bool:
     if len(parts) < 2:
         return False
     joined = [CandidateRun.joined(part) for part in parts]
-    if set.intersection(*(cluster.needs_free & cluster.holds for cluster in joined)):
+    if set.intersection(*(candidate.needs_free & candidate.holds for candidate in joined)):
         return True
     return all(map(repeat_a_rank, combinations(joined, 2)))
 
@@ -210,55 +214,55 @@ def _preferences(
         yield lambda run: abs(_stamp(run) - _stamp(newcomer)) == nearest
 
 
-def _by_trait(trait: identity.Trait, clusters: Sequence[CandidateRun]) -> Parts:
-    values = {cluster: set(map(trait, cluster.captures)) - {None} for cluster in clusters}
-    links = ((cluster, value) for cluster in clusters for value in values[cluster])
-    return components(filter(values.get, clusters), links)
+def _by_trait(trait: identity.Trait, candidates: Sequence[CandidateRun]) -> Parts:
+    values = {candidate: set(map(trait, candidate.captures)) - {None} for candidate in candidates}
+    links = ((candidate, value) for candidate in candidates for value in values[candidate])
+    return components(filter(values.get, candidates), links)
 
 
-def _by_steps(clusters: Sequence[CandidateRun]) -> Parts:
-    def steps(cluster: CandidateRun) -> Span | None:
-        return next(filter(None, map(step_span, cluster.captures)), None)
+def _by_steps(candidates: Sequence[CandidateRun]) -> Parts:
+    def steps(candidate: CandidateRun) -> Span | None:
+        return next(filter(None, map(step_span, candidate.captures)), None)
 
-    return _chained(clusters, steps, lambda one, other: 0)
+    return _chained(candidates, steps, lambda one, other: 0)
 
 
-def _by_folder(clusters: Sequence[CandidateRun]) -> Parts:
+def _by_folder(candidates: Sequence[CandidateRun]) -> Parts:
     """By the first folder in which they differ, other than those of hosts and cards."""
     paths = {
         c: tuple(f for f in c.folders if f not in c.hosts and not file_names.is_machine_folder(f))
-        for c in clusters
+        for c in candidates
     }
     depth = len(common_folders(min(paths.values()), max(paths.values())))
-    return components(clusters, ((c, paths[c][: depth + 1]) for c in clusters))
+    return components(candidates, ((c, paths[c][: depth + 1]) for c in candidates))
 
 
-def _by_cycle(clusters: Sequence[CandidateRun]) -> Parts:
+def _by_cycle(candidates: Sequence[CandidateRun]) -> Parts:
     """Those collected at once. Consecutive cycles only touch at the edges."""
     parts: Parts = []
-    for cluster in sorted((c for c in clusters if c.time), key=lambda c: c.time or ()):
+    for candidate in sorted((c for c in candidates if c.time), key=lambda c: c.time or ()):
         first = parts[-1][0].time if parts else None
-        if not (first and cluster.time and simultaneous(first, cluster.time)):
+        if not (first and candidate.time and simultaneous(first, candidate.time)):
             parts.append([])
-        parts[-1].append(cluster)
+        parts[-1].append(candidate)
     return parts
 
 
 def _chained(
-    clusters: Iterable[CandidateRun],
+    candidates: Iterable[CandidateRun],
     span_of: Callable[[CandidateRun], Span | None],
     slack: Callable[[CandidateRun, CandidateRun], float],
 ) -> Parts:
     """Those whose spans overlap or nearly, directly or through others."""
-    spans = {cluster: span for cluster in clusters if (span := span_of(cluster))}
+    spans = {candidate: span for candidate in candidates if (span := span_of(candidate))}
     parts: Parts = []
     latest = None
-    for cluster in sorted(spans, key=spans.__getitem__):
-        if latest is None or overlap(spans[latest], spans[cluster]) < -slack(latest, cluster):
+    for candidate in sorted(spans, key=spans.__getitem__):
+        if latest is None or overlap(spans[latest], spans[candidate]) < -slack(latest, candidate):
             parts.append([])
-        parts[-1].append(cluster)
-        if latest is None or spans[cluster][1] >= spans[latest][1]:
-            latest = cluster
+        parts[-1].append(candidate)
+        if latest is None or spans[candidate][1] >= spans[latest][1]:
+            latest = candidate
     return parts
 
 
@@ -267,12 +271,12 @@ def _has_capture_beside(run: CandidateRun, untimed: CandidateRun, folders: tuple
     return run.folders == folders or any(c.name.rpartition("/")[0] == parent for c in run.captures)
 
 
-def _own_name(cluster: CandidateRun) -> str:
-    return cluster.captures[0].name.rpartition("/")[2]
+def _own_name(candidate: CandidateRun) -> str:
+    return candidate.captures[0].name.rpartition("/")[2]
 
 
-def _stamp(cluster: CandidateRun) -> int:
-    return int(file_names.stamp_in(_own_name(cluster)) or 0)
+def _stamp(candidate: CandidateRun) -> int:
+    return int(file_names.stamp_in(_own_name(candidate)) or 0)
 
 
 _BINDING_SPLITS: tuple[Split, ...] = (

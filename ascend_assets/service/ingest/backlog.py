@@ -4,7 +4,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from datetime import date, datetime, tzinfo
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 from ascend_assets.captures.discovery.find_runs import find_runs
@@ -20,6 +19,7 @@ from ascend_assets.service.ingest.settle_policy import SettlePolicy
 from ascend_assets.service.upkeep.forget import captures_on_disk
 from ascend_assets.store.history_files import HISTORY_LOCK
 from ascend_assets.store.home import Home
+from ascend_assets.store.job_settings import job_matches
 from ascend_assets.store.json_files import load_json, save_json
 from ascend_assets.store.locks import is_held, locked
 from ascend_assets.store.manifest import amend_manifest, read_manifest
@@ -45,7 +45,7 @@ class Selection:
         return any((self.jobs, self.runs, self.since, self.until))
 
     def has_job(self, job: str) -> bool:
-        return not self.jobs or any(job == each or fnmatchcase(job, each) for each in self.jobs)
+        return not self.jobs or job_matches(job, self.jobs)
 
     def has(self, job: str, key: str | None, collected: float, zone: tzinfo | None) -> bool:
         day = datetime.fromtimestamp(collected, zone).date()
@@ -136,7 +136,7 @@ class Backlog:
         ]
 
     def _has_other_job(self, partition: PartitionStatus) -> bool:
-        manifest = read_manifest(self.home.store.run_folder(partition.key))
+        manifest = read_manifest(partition.folder)
         return manifest is not None and manifest.job != partition.job
 
 
@@ -177,10 +177,9 @@ def request_reread(home: Home, partitions: Iterable[PartitionStatus]) -> None:
     """Mark their results as outdated, so that even an interrupted `--force` gets finished."""
     store = home.store
     for each in partitions:
-        folder = (store.kernel_folder if each.evidence else store.run_folder)(each.key)
         with locked(store.run_lock_file(each.key)), locked(store.lock_file(HISTORY_LOCK)):
-            if manifest := read_manifest(folder):
-                amend_manifest(folder, replace(manifest, recompute=True, reread=True))
+            if manifest := read_manifest(each.folder):
+                amend_manifest(each.folder, replace(manifest, recompute=True, reread=True))
 
 
 @contextmanager

@@ -29,7 +29,7 @@ def list_bucket(root: Path) -> list[Problem]:
 
 def list_new_buckets(home: Home, paths: Iterable[Path]) -> None:
     """Raises `BucketError` for a mistyped bucket or wrong credentials, before it is watched."""
-    watched = [root.path for root in home.roots()]
+    watched = home.root_paths()
     for path in filter(is_placeholder, map(home.locate, paths)):
         if not any(map(path.is_relative_to, watched)):
             list_bucket(path)

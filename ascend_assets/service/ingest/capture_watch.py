@@ -64,10 +64,10 @@ class CaptureWatch:
         self.has_outage = False
         """Its bucket has failed to answer during this scan."""
 
-    def scan_root(self, *, trusts_old: bool = False) -> list[tuple[ScanEntry, ScanRecord]]:
+    def scan_root(self, *, skip_old: bool = False) -> list[tuple[ScanEntry, ScanRecord]]:
         """Record what is under the root now. Return the entries whose metadata is still unread.
 
-        With `trusts_old`, a file that changed deep inside an old capture is not noticed.
+        With `skip_old`, a file that changed deep inside an old capture is not noticed.
         """
         try:
             unlisted = list_bucket(self.root.path) if is_placeholder(self.root.path) else []
@@ -75,7 +75,7 @@ class CaptureWatch:
             self._record_outage(error)
             return []
         records = {entry.name: entry for entry in self.registry.scan_records(self.name)}
-        found = scan(self.root.path, self._old_captures(records) if trusts_old else None)
+        found = scan(self.root.path, self._old_captures(records) if skip_old else None)
         now, has_captures = time.time(), bool(found.entries or found.unchanged)
         reachable = has_captures or (not records and can_open(self.root.path))
         for name in found.unchanged:

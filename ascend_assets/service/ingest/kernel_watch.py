@@ -55,7 +55,7 @@ def scan_kernel_evidence(
     listed = {entry.key: entry for entry in kernel_entries(home.store)}
     registered = listed | {entry.key: entry for entry in _unlisted(home, searched.values(), listed)}
     known_evidence, jobs = _KnownEvidence(home.store, registered), JobNames(registry)
-    paths, seen = {root.path for root in home.roots()}, {}
+    paths, seen = home.root_paths(), {}
     for watch in searched.values():
         others = [*home.stores, *(paths - {watch.root.path})]
         for evidence in find_evidence(watch.root.path, skip=others, searched=files).evidence:

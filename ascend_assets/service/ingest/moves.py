@@ -78,7 +78,7 @@ class Moves:
 
     store: Store
     registry: Registry
-    watched: Sequence[Path]
+    watched: set[Path]
     _departures: Counter[tuple[str, str]] = field(default_factory=Counter)
     """How many folders and archives have left one root for another."""
     _arrivals: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
@@ -288,15 +288,11 @@ class Moves:
         """Whether it lies on disk, where a search of its own root finds it."""
         capture = self.registry.load_capture(entry)
         is_own = self._owner(capture) == self._root_paths.get(entry.root)
-        return is_own and not entry.overwritten and os.path.lexists(capture.archive or capture.path)
+        return is_own and not entry.overwritten and os.path.lexists(capture.outer_path)
 
     def _owner(self, capture: Capture) -> Path | None:
         """The innermost watched root that holds it."""
-        return next((p for p in (capture.path, *capture.path.parents) if p in self._watched), None)
-
-    @cached_property
-    def _watched(self) -> set[Path]:
-        return set(self.watched)
+        return next((p for p in (capture.path, *capture.path.parents) if p in self.watched), None)
 
     @cached_property
     def _root_paths(self) -> dict[str, Path]:

@@ -21,11 +21,7 @@ from ascend_assets.service.ingest.settle_policy import SettlePolicy
 from ascend_assets.service.upkeep.rename import store_job_name
 from ascend_assets.store.home import Home
 from ascend_assets.store.locks import FOREVER, locked
-from ascend_assets.store.registry import (
-    Registry,
-    check_registry,
-    open_registry,
-)
+from ascend_assets.store.registry import Registry, check_registry, open_registry
 from ascend_assets.store.settings import Root
 
 
@@ -35,13 +31,13 @@ def scan_roots(
     *,
     roots: Sequence[Root] | None = None,
     budget_seconds: float = math.inf,
-    trusts_old: bool = False,
+    skip_old: bool = False,
     on_progress: OnProgress | None = None,
 ) -> None:
     """Register what has settled under `roots`, by default all of the home's.
 
     With a budget, what does not fit is left to the next scan. So is everything, if another
-    process is scanning. `trusts_old` is as in `CaptureWatch.scan_root`.
+    process is scanning. `skip_old` is as in `CaptureWatch.scan_root`.
     """
     began = time.monotonic()
     wait_seconds = FOREVER if math.isinf(budget_seconds) else 1
@@ -54,13 +50,13 @@ def scan_roots(
             registry.restore_runs(home.store)
             watches = _watches(home, registry, roots)
             # All are searched first, so that a capture that has moved is missed before it is found.
-            found = [watch.scan_root(trusts_old=trusts_old) for watch in watches]
+            found = [watch.scan_root(skip_old=skip_old) for watch in watches]
             # Every scan searches again for what the last one left. So after a long search, the
             # captures are described for as long again.
             searching = time.monotonic() - began
             deadline = began + max(budget_seconds, searching + min(searching, budget_seconds))
             jobs = JobNames(registry)
-            moves = Moves(home.store, registry, [root.path for root in home.roots()])
+            moves = Moves(home.store, registry, home.root_paths())
             for watch, pending in zip(watches, found, strict=True):
                 now, has_new_rules = time.time(), registry.rules(watch.name) != watch.rules
                 if has_new_rules:

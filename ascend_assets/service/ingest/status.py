@@ -92,7 +92,7 @@ def status(home: Home, lang: Language = "en") -> Status:
     """Looks at the roots first, so that a capture shows even if nothing is watching."""
     with contextlib.suppress(WriteError):  # Whoever may only read the home sees the last search.
         quick_scan(home)
-    watched = {root.path for root in home.roots()}
+    watched = home.root_paths()
     with open_registry(home.store) as registry:
         roots = registry.roots()
     every = partition_statuses(home)
@@ -177,9 +177,8 @@ def run_status(home: Home, partition: PartitionStatus, lang: Language) -> RunSta
         state, note = "running", None
     elif (partition.due or state == "skipped") and not note:
         note = text(f"operation.due.{state}", lang)
-    folder = (home.store.kernel_folder if partition.evidence else home.store.run_folder)(key)
     evidence = shown_path(partition.evidence) if partition.evidence else None
-    place = str(folder), evidence
+    place = str(partition.folder), evidence
     return RunStatus(key, partition.job, partition.root, state, note, *place, partition.overrides)
 
 

@@ -28,7 +28,7 @@ from ascend_assets.service.materialize.compare_readings import (
     KEPT,
     is_worse_evidence,
 )
-from ascend_assets.service.materialize.partition import Partition, StageState
+from ascend_assets.service.materialize.partition import Partition
 from ascend_assets.store.codec import to_json
 from ascend_assets.store.evidence_registry import KernelEntry, kernel_entries, load_searched_files
 from ascend_assets.store.folders import Store
@@ -85,9 +85,11 @@ class KernelPartition(Partition):
             raise InputError("error.no_such_path", path=self._entry.path)
         unread = closed if parsed and (keeps or failed) else []
         versions = self.stages.kept_versions or (manifest.versions if manifest else {})
-        self.stages = StageState(
-            short_hash(to_json([keeps, unread, failed])),
-            *(self.stages.data_versions, unread, None if unread else failed),
+        self.stages = replace(
+            self.stages,
+            content=short_hash(to_json([keeps, unread, failed])),
+            unread=unread,
+            read_failed=None if unread else failed,
             keeps_tables=keeps,
             kept_versions=versions if keeps else {},
         )
@@ -127,9 +129,7 @@ class KernelPartition(Partition):
         if self.stages.keeps_tables == _WORSE:
             # An error, as the files may also be those of a later run of the tool that failed.
             notes.append((KEPT, "error", text("store.evidence_kept", lang, evidence=name)))
-        kept = [
-            each.name for each in self.catalog.outputs if self.catalog.read_input in each.inputs
-        ]
+        kept = [o.name for o in self.catalog.outputs if self.catalog.read_input in o.inputs]
         if older := [n for n in kept if self.stages.kept_versions.get(n) != self.versions[n]]:
             message = text("store.not_recomputed", lang, evidence=name, tables=", ".join(older))
             notes.append((_NOT_RECOMPUTED, "warning", message))

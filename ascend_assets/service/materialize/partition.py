@@ -45,8 +45,8 @@ from ascend_assets.store.overrides import (
 )
 from ascend_assets.store.tables import (
     parquet_file,
-    read_csv_table,
     read_table,
+    recover_table,
     save_table,
     stored_data_version,
 )
@@ -64,7 +64,7 @@ class StageState:
     unread: list[str] = field(default_factory=list)
     read_failed: Message | None = None
     filter: dict[str, Any] = field(default_factory=dict)
-    """These three are as in `Manifest`."""
+    """`unread`, `read_failed` and `filter` are as in `Manifest`."""
     keeps_tables: str | None = None
     """Why the stored tables are the best reading that is left, if they are."""
     kept_versions: Mapping[str, int | str] = field(default_factory=dict)
@@ -221,16 +221,12 @@ class Partition(ABC):
         return next(asset.table for asset in self.catalog.stored if asset.name == name)
 
     def _stored(self, table: Table) -> pd.DataFrame:
-        """As it was last stored, current or not, from whichever of its two files is intact."""
-        parquet, damaged = parquet_file(self.folder, table.name), self._damaged(table.name)
-        if parquet.exists() and parquet.name not in damaged:
-            with suppress(InputError):
-                return read_table(self.folder, table)
-        frame = None if f"{table.name}.csv" in damaged else read_csv_table(self.folder, table)
-        if frame is not None:
+        """As it was last stored, current or not."""
+        if (frame := recover_table(self.folder, table, self._damaged(table.name))) is not None:
             return frame
         if (manifest := read_manifest(self.folder)) and table.name not in manifest.versions:
             return table.frame()  # It was added by a later version.
+        parquet = parquet_file(self.folder, table.name)
         raise InputError("store.lost_table", file=str(parquet), folder=str(self.folder))
 
     def _damaged(self, name: str) -> list[str]:
@@ -308,7 +304,11 @@ class Partition(ABC):
             f"{each.name}.{end}" for each in self.catalog.stored for end in ("parquet", "csv")
         ]
         manifest = Manifest(
-            *(self.job, "", self.fingerprint, self.versions, option_values(self.options)),
+            job=self.job,
+            path="",
+            fingerprint=self.fingerprint,
+            versions=self.versions,
+            options=option_values(self.options),
             made_at=time.time(),
             unread=self.stages.unread,
             filter=self.stages.filter,

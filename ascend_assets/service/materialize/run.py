@@ -21,7 +21,7 @@ from ascend_assets.profiling.catalog import RUN_CATALOG
 from ascend_assets.profiling.digest.row_frames import row_frames
 from ascend_assets.profiling.health.tables import HEALTH, OVERVIEW, is_usable
 from ascend_assets.service.materialize.compare_readings import KEPT
-from ascend_assets.service.materialize.partition import Partition, StageState
+from ascend_assets.service.materialize.partition import Partition
 from ascend_assets.service.materialize.store_rows import RowUpdate
 from ascend_assets.service.materialize.store_timelines import load_host_events, update_host_events
 from ascend_assets.store import codec
@@ -72,7 +72,7 @@ def record_new_location(store: Store, registered: RunRecord) -> None:
 
 
 def common_path(run: Run) -> str:
-    return os.path.commonpath([capture.archive or capture.path for capture in run.captures])
+    return os.path.commonpath([capture.outer_path for capture in run.captures])
 
 
 class RunPartition(Partition):
@@ -142,9 +142,11 @@ class RunPartition(Partition):
         readings = update.apply(self.home.settings, reread=bool(manifest and manifest.reread))
         self.captures_read, self._unchanged = update.read_count, update.unchanged
         problems = readings.notes, readings.lost, readings.unread, readings.read_failed
-        self.stages = StageState(
-            short_hash(codec.to_json([problems, update.stored_hashes()])),
-            *(self.stages.data_versions, readings.unread, readings.read_failed, self.stages.filter),
+        self.stages = replace(
+            self.stages,
+            content=short_hash(codec.to_json([problems, update.stored_hashes()])),
+            unread=readings.unread,
+            read_failed=readings.read_failed,
             keeps_tables=readings.lost[0] if readings.lost and self._has_tables else None,
         )
         return readings

@@ -33,7 +33,7 @@ from ascend_assets.service.materialize.compare_readings import (
     kernel_count,
 )
 from ascend_assets.service.materialize.dask_cluster import dask_executor
-from ascend_assets.store.checksums import file_hash
+from ascend_assets.store.checksums import cached_hash
 from ascend_assets.store.digests import StoredDigest, save_reading, stored_filters, updated_digest
 from ascend_assets.store.folders import Store
 from ascend_assets.store.input_tables import StoredInput, load_input, save_input
@@ -42,7 +42,7 @@ from ascend_assets.store.run_digests import RunReadings
 from ascend_assets.store.run_records import RunRecord
 from ascend_assets.store.settings import Settings
 
-_TRANSIENT = ("cannot_read", "reader_crashed")
+TRANSIENT_ERRORS = ("cannot_read", "reader_crashed")
 """A failing disk, a missing mount or a lack of memory says nothing about the capture."""
 
 
@@ -90,7 +90,7 @@ class RowUpdate:
                 self._unread.add(str(file))
                 closed.add(capture.name)
                 # The files that do open are still better than nothing stored.
-                is_there = not (found or _is_gone(capture))
+                is_there = not found and os.path.lexists(capture.outer_path)
             if is_there:
                 due.append(capture)
             else:
@@ -110,7 +110,7 @@ class RowUpdate:
     def stored_hashes(self) -> list[str | None]:
         """Of the files that hold the run's rows and supplementary tables."""
         files = [*self._folder.glob("*.rows.parquet"), *self._folder.glob("*.supplement")]
-        return [*map(file_hash, sorted(files))]
+        return [*map(cached_hash, sorted(files, key=str))]
 
     def _stored(self, capture: Capture) -> tuple[Filter, StoredDigest | None]:
         """The digest to compare a new reading with. A capture without rows may have no full one."""
@@ -147,7 +147,7 @@ class RowUpdate:
         is_incomplete: bool,
     ) -> None:
         new, rows = reading.digest, reading.rows_file
-        failures = [p.message for p in new.problems if p.message.code in _TRANSIENT]
+        failures = [p.message for p in new.problems if p.message.code in TRANSIENT_ERRORS]
         self._failures += [] if is_incomplete else failures  # It is read when the file opens.
         if rows and row_filter:
             new = derive_digest(decode_rows(rows).parsed, row_filter)
@@ -247,7 +247,3 @@ def _is_rewritten(capture: Capture) -> bool:
         return next(filter(None, tables)).stat().st_mtime_ns / 1e9 > capture.modified
     except (OSError, StopIteration):
         return False
-
-
-def _is_gone(capture: Capture) -> bool:
-    return not os.path.lexists(capture.archive or capture.path)

@@ -22,6 +22,7 @@ from ascend_assets.core.messages import problem
 from ascend_assets.core.options import Options
 from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.host.timelines import HostEvents, read_host_events
+from ascend_assets.service.materialize.store_rows import TRANSIENT_ERRORS
 from ascend_assets.store.host_timelines import StoredTimeline, load_timeline, save_timeline
 
 Timelines = Iterator[tuple[Capture, HostTimeline]]
@@ -73,8 +74,8 @@ def _keep_better(folder: Path, capture: Capture, new: HostTimeline) -> None:
         kept = problem("earlier_timeline_kept", "warning")
         new = replace(stored.timeline, problems=(*new.problems, kept))
     # With no fingerprint, a file that did not open is tried again next time.
-    may_pass = any(found.message.code in ("cannot_read", "reader_crashed") for found in failures)
-    fingerprint = "" if may_pass else timeline_fingerprint(capture)
+    is_transient = any(found.message.code in TRANSIENT_ERRORS for found in failures)
+    fingerprint = "" if is_transient else timeline_fingerprint(capture)
     save_timeline(folder, capture.name, StoredTimeline(fingerprint, new))
 
 

@@ -104,7 +104,7 @@ def _job_metrics(home: Home, now: float) -> Iterator[Metric]:
 
 def _service_metrics(home: Home) -> Iterator[Metric]:
     states = Counter(each.state for each in partition_statuses(home))
-    watched, refresh = {root.path for root in home.roots()}, read_refresh_state(home.store)
+    watched, refresh = home.root_paths(), read_refresh_state(home.store)
     with open_registry(home.store) as registry:
         roots = [root for root in registry.roots() if root.path in watched]
     yield _gauge(

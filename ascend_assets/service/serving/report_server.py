@@ -10,6 +10,7 @@ from http import HTTPStatus
 from pathlib import Path
 from typing import BinaryIO
 
+import pandas as pd
 import uvicorn
 from prometheus_client.exposition import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 from starlette.applications import Starlette
@@ -21,10 +22,11 @@ from starlette.routing import Route
 from ascend_assets.core.errors import AscendAssetsError
 from ascend_assets.core.safe_names import storable_text
 from ascend_assets.profiling.report.documents import SUMMARY_FILE
-from ascend_assets.report.page_paths import FLEET_FILE
+from ascend_assets.render.data_table import Cell, Field, Row, data_table
+from ascend_assets.render.page import render
+from ascend_assets.report.page_paths import FLEET_FILE, report_file
 from ascend_assets.service.serving.access import Access, guarded
 from ascend_assets.service.serving.metrics import HomeCollector
-from ascend_assets.service.serving.stored_index import stored_index_html
 from ascend_assets.store.home import Home
 
 _TYPES = {
@@ -83,9 +85,24 @@ def _respond(home: Home, request: Request) -> Response:
         return StreamingResponse(_chunks(file), headers=headers)
     if name != FLEET_FILE:
         raise HTTPException(HTTPStatus.NOT_FOUND)
-    runs = [(r.key, r.manifest.job, r.manifest.error) for r in home.store.complete_runs()]
     headers["Refresh"] = str(_INDEX_REFRESH_SECONDS)
-    return Response(stored_index_html(runs, home.settings.lang), headers=headers)
+    return Response(_index_page(home), headers=headers)
+
+
+def _index_page(home: Home) -> str:
+    """The first page of a home that has no fleet page yet: its finished runs."""
+
+    def link(row: Row) -> Cell:
+        return Cell(row["run"], href=report_file(row["run"]), detail=row["job"])
+
+    lang, runs = home.settings.lang, home.store.complete_runs()
+    rows = [(run.key, run.manifest.job, run.manifest.error) for run in runs]
+    frame = pd.DataFrame(rows, columns=["run", "job", "error"], dtype=object)
+    fields = [
+        Field.worded("report.field.run", lang, link),
+        Field.worded("up.index.error", lang, lambda row: Cell(row["error"] or "")),
+    ]
+    return render("service/serving/stored_index.html", lang, runs=data_table(frame, fields))
 
 
 def _chunks(file: BinaryIO) -> Iterator[bytes]:

@@ -65,7 +65,7 @@ def captures_on_disk(registry: Registry, key: str) -> list[bool]:
     """For each capture of a run, whether its files are still where they were found."""
     run = registry.run(key)
     return [
-        not entry.overwritten and os.path.lexists(capture.archive or capture.path)
+        not entry.overwritten and os.path.lexists(capture.outer_path)
         for entry in (registry.captures(run.root, run=key) if run else ())
         for capture in [registry.load_capture(entry)]
     ]

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 
 from ascend_assets.captures.capture import Capture, CaptureFiles, CaptureInfo
 from ascend_assets.captures.discovery.find_runs import find_runs
-from ascend_assets.captures.grouping.group_runs import group_runs
+from ascend_assets.captures.grouping.group_runs import group_runs, unique_name
 from ascend_assets.captures.grouping.job_layout import Layout, job_folder, job_location_of
 from ascend_assets.core.errors import UsageError
 from tests.captures.trees import DAY, EPOCH, STATISTIC, checks, details, prof, torch, worded, write
@@ -136,8 +136,7 @@ def test_a_name_tells_job_folder_and_time_and_avoids_those_taken():
     captures = [capture("llm/night/r0", 0)]
     (run,) = group_runs(captures, root_name="root")
     assert run.name == "llm-night-20260528-202640"
-    (other,) = group_runs(captures, root_name="root", taken=[run.name])
-    assert other.name.startswith(f"{run.name}-")
+    assert unique_name(run.name, captures, {run.name}).startswith(f"{run.name}-")
 
 
 @pytest.mark.parametrize(

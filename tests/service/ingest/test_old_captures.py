@@ -32,7 +32,7 @@ def test_a_table_that_changes_in_place_waits_for_the_full_scan(watched):
     table = next(paths[0].rglob("kernel_details.csv"))
     rewrite(table, table.read_bytes()[:-500])
 
-    assert scanned(trusts_old=True) == before
+    assert scanned(skip_old=True) == before
     assert len(scanned().items() - before.items()) == 1
 
 
@@ -42,7 +42,7 @@ def test_a_recent_capture_is_always_entered(watched, monkeypatch):
     table = next(paths[0].rglob("kernel_details.csv"))
     rewrite(table, table.read_bytes()[:-500])
 
-    assert scanned(trusts_old=True) != before
+    assert scanned(skip_old=True) != before
 
 
 def test_a_new_a_deleted_and_a_newly_exported_capture_are_noticed_at_once(watched):
@@ -51,7 +51,7 @@ def test_a_new_a_deleted_and_a_newly_exported_capture_are_noticed_at_once(watche
     shutil.rmtree(paths[0])
     shutil.rmtree(paths[1] / "ASCEND_PROFILER_OUTPUT")
 
-    found = scanned(trusts_old=True)
+    found = scanned(skip_old=True)
 
     assert len(found) == 3 and not found.items() & before.items()
     assert scanned() == found
@@ -62,4 +62,4 @@ def test_a_capture_inside_another_is_kept(watched):
     write_night(paths[0] / "earlier/nights", night=1)
     before = scanned()
 
-    assert len(before) == 4 and scanned(trusts_old=True) == before
+    assert len(before) == 4 and scanned(skip_old=True) == before

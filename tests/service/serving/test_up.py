@@ -14,6 +14,7 @@ from ascend_assets.store.locks import locked
 from ascend_assets.synthetic.run import Slowdown
 from tests.kernel_tools.helpers import report
 from tests.service.homes import (
+    QUICK_DAEMON,
     assert_tables_equal_analyze,
     configured,
     planted_calls,
@@ -25,7 +26,7 @@ from tests.service.homes import (
 )
 from tests.service.product import fetch, free_port, graphql, have_ended, kill_all, started, up
 
-QUICK = "settle_seconds = 1\nsensor_interval_seconds = 2\n"
+QUICK = QUICK_DAEMON + "settle_seconds = 0"
 KEY = "llm-20251103-020000"
 FOUR = ("op_total_duration", "op_analysis_details", "shapes", "op_analysis_combined")
 
@@ -73,7 +74,7 @@ def executing_process(server):
 
 @pytest.mark.service
 def test_a_capture_that_is_copied_in_becomes_checked_assets_with_no_click(tmp_path, root, cli):
-    home = configured(tmp_path / "home", QUICK)
+    home = configured(tmp_path / "home", QUICK_DAEMON + "settle_seconds = 1")
     with up(home, root) as server:
         assert "<html" in fetch(server.reports)
         second = cli("up", "--home", home.path, "--port", 0)
@@ -81,7 +82,7 @@ def test_a_capture_that_is_copied_in_becomes_checked_assets_with_no_click(tmp_pa
 
         copy_a_capture_in(root / "good")
         write_night(root / "llm", cut_ranks=(1,))
-        wait_for(lambda: list(states(home).values()) == ["done"] * 2, pause=2)
+        wait_for(lambda: list(states(home).values()) == ["done"] * 2, pause=1)
         wait_for(lambda: set(server.statuses()) == {"SUCCESS"}, pause=1)
         (good,) = states(home).keys() - {KEY}
         assert_tables_equal_analyze(home, good, root)
@@ -96,10 +97,6 @@ def test_a_capture_that_is_copied_in_becomes_checked_assets_with_no_click(tmp_pa
             "succeededPartitions": [good],
             "failedPartitions": [KEY],
         }
-
-        graphql(server.ui, BACKFILL, key=good)
-        wait_for(lambda: len(asset(server, "shapes", good)["assetMaterializations"]) > 1, pause=2)
-        assert states(home)[good] == "done"
 
         for process in (family := server.process.children(recursive=True)):
             listening = [] if have_ended([process]) else process.net_connections("tcp")
@@ -130,6 +127,8 @@ def test_the_ui_launches_a_partition_with_its_own_top_n_and_traces_it_to_the_cap
 
     with up(home, root) as server:
         wait_for(lambda: server.statuses() == ["SUCCESS"], pause=1)
+        # The daemon looks for backfills only every 30 s, so the browser is used meanwhile.
+        graphql(server.ui, BACKFILL, key=KEY)
         page.goto(f"{server.ui}/locations/ascend_assets/jobs/profiling_run")
         page.get_by_role("button", name="Materialize all").click(modifiers=["Shift"])
         launchpad = page.get_by_role("dialog").first
@@ -166,10 +165,15 @@ def test_the_ui_launches_a_partition_with_its_own_top_n_and_traces_it_to_the_cap
             page.get_by_role("link", name="op_analysis_combined.html").first.click()
         opened.value.wait_for_url(f"{server.reports}/runs/{KEY}/op_analysis_combined.html")
 
+        wait_for(lambda: server.statuses("__ASSET_JOB") == ["SUCCESS"], pause=1)
+        assert len(asset(server, "shapes", KEY)["assetMaterializations"]) == 3
+        assert states(home) == {KEY: "done"}
+
         before = [source_version(), *map(version, FOUR)]
         other = write_night(tmp_path / "again", ranks=1, slowdowns=(Slowdown(1.5),)).captures[0]
-        shutil.rmtree(capture.path)
-        shutil.copytree(other.path, capture.path)
+        with locked(home.store.scan_lock_file):  # So that no tick sees half of the copy.
+            shutil.rmtree(capture.path)
+            shutil.copytree(other.path, capture.path)
         wait_for(lambda: server.statuses() == ["SUCCESS"] * 3, pause=1)
         after = [source_version(), *map(version, FOUR)]
         assert all(old != new for old, new in zip(before, after, strict=True))
@@ -213,7 +217,7 @@ def test_dagster_dev_makes_a_run_and_kernel_evidence_from_the_checkout(tmp_path,
     variables = {"ASCEND_ASSETS_HOME": str(home.path), "ASCEND_ASSETS_ROOTS": str(root)}
     command = [sys.executable, "-m", "dagster", "dev", "-w", "workspace.yaml", "-p", free_port()]
     with started(command, tmp_path / "dev.log", cwd=checkout, env=os.environ | variables):
-        wait_for(lambda: list(states(home).values()) == ["done"] * 2, pause=2)
+        wait_for(lambda: list(states(home).values()) == ["done"] * 2, pause=1)
     assert states(home)[KEY] == "done"
     assert [piece.manifest.job for piece in home.store.complete_kernels()] == ["llm"]
 

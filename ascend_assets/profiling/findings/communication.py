@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import pandas as pd
 
 from ascend_assets.core.ranges import numbers_text
@@ -13,7 +14,6 @@ from ascend_assets.profiling.findings.facts import Facts, UnclaimedTime, summari
 from ascend_assets.profiling.findings.finding import (
     Finding,
     applying,
-    first_call,
 )
 from ascend_assets.profiling.replay import fixes
 from ascend_assets.profiling.replay.replay import Change
@@ -46,12 +46,14 @@ def stragglers(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
 
 
 def stage_imbalance(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
+    if not facts.whole or facts.ranks["stage"].nunique() < 2:
+        return []
     # The name filter does not apply to step times.
     work = "kernel_us" if facts.digest.filter.by_name else "computing_us"
     ranks = facts.ranks.drop(facts.stragglers["rank"]).dropna(subset=[work, "computing_us"])
     computing = ranks.groupby("stage")[work].mean()
     # Ranks that never communicate do not wait for each other.
-    if not facts.whole or len(computing) < 2 or not ranks["exposed_communication_us"].any():
+    if len(computing) < 2 or not ranks["exposed_communication_us"].any():
         return []
     heavy, light = computing.nlargest(1).index.item(), computing.nsmallest(1).index.item()
     gap_us = computing[heavy] - computing[light]
@@ -95,7 +97,7 @@ def stage_imbalance(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
 
 def _balancing(facts: Facts, computing: "pd.Series[float]", *, has_split: bool) -> fixes.Fix:
     """The split that the advice names. Without one, the stages share their work equally."""
-    stage, model = facts.ranks["stage"], facts.model.ranks.dropna(subset="balanced_layers")
+    stage, model = facts.ranks["stage"], facts.model.dropna(subset="balanced_layers")
     if len(model):
         by_stage = dict(
             zip(model["stage"], model["balanced_layers"] / model["layers"], strict=True)
@@ -109,7 +111,7 @@ def _balancing(facts: Facts, computing: "pd.Series[float]", *, has_split: bool) 
 
 def _stage_model(facts: Facts, heavy: pd.Index) -> dict[str, Any]:
     """The heavy stage's head, and the layers that would balance the stages if they are uneven."""
-    parts, model = facts.model.components, facts.model.ranks
+    parts, model = facts.components, facts.model
     heads = parts[parts["rank"].isin(heavy) & (parts["component"] == "head_and_loss")]
     stages = model.dropna(subset="balanced_layers").drop_duplicates("stage").sort_values("stage")
     now, split = (",".join(map(str, stages[name])) for name in ("layers", "balanced_layers"))
@@ -123,7 +125,7 @@ def _straggler(facts: Facts, row: dict[Any, Any]) -> Finding:
         of_type = (facts.digest.kinds["op_type"] == row["op_type"]).to_numpy()[totals["kind"]]
         own = totals[(totals["rank"] == rank) & of_type]
         if len(own):
-            source = first_call(facts, rank, own["kind"][own["total_us"].idxmax()])
+            source = facts.first_call(rank, own["kind"][own["total_us"].idxmax()])
     details = applying(
         on_host=pd.notna(row["host"]),
         on_device=pd.notna(row["device"]),
@@ -176,13 +178,13 @@ def exposed_communication(facts: Facts, unclaimed: UnclaimedTime) -> list[Findin
     }
     details = applying(claimed=claimed_us > 0, least_exposed=len(left) > 1)
     op_type, source = None, facts.step_source(rank)
-    rows = facts.communication[facts.communication["rank"] == rank]
-    rows = rows[rows["per_step_us"] > 0]
+    rows = facts.communication
+    rows = rows[(rows["rank"] == rank) & (rows["per_step_us"] > 0)]
     # If most calls were filtered out or lost, the rest cannot explain the time.
     if rows["per_step_us"].sum() < limits["listed_share"] * own["exposed_communication_us"]:
         details.append("unsplit")
     else:
-        top = rows.nlargest(1, "per_step_us").iloc[0]
+        top = rows.iloc[rows["per_step_us"].argmax()]
         op_type, source = top["op_type"], (top["source_file"], top["source_row"])
         by_ranks = rows["split_source"].str.contains("ranks").any()
         sized = any(each.info.world_size or each.info.groups for each, _ in facts.digest.captures)
@@ -197,9 +199,8 @@ def exposed_communication(facts: Facts, unclaimed: UnclaimedTime) -> list[Findin
     kind = "exposed_communication"
     which = next((_HIDDEN_BY[name] for name in details if name in _HIDDEN_BY), None)
     most_us = {}
-    if room_us := _short_passes_us(
-        facts, rank, details, limits["saved"] * values.get("after_us", 0)
-    ):
+    wanted_us = limits["saved"] * values.get("after_us", 0)
+    if room_us := _short_passes_us(facts, rank, details, wanted_us):
         values["room_us"] = most_us[rank] = room_us
         details.append("short_passes")
     fix = None if which is None else fixes.hidden_collectives(limits["saved"], which, most_us)
@@ -209,7 +210,7 @@ def exposed_communication(facts: Facts, unclaimed: UnclaimedTime) -> list[Findin
 def _short_passes_us(facts: Facts, rank: int, details: list[str], wanted_us: float) -> float | None:
     """The time that the passes leave for the advised overlap, if it is less than `wanted_us`."""
     passes = [name for detail in details for name in _OVERLAPPED_WITH.get(detail, ())]
-    phases = facts.model.phases
+    phases = facts.phases
     own = phases[(phases["rank"] == rank) & phases["phase"].isin(passes)] if passes else phases[:0]
     if own.empty:
         return None
@@ -219,9 +220,11 @@ def _short_passes_us(facts: Facts, rank: int, details: list[str], wanted_us: flo
 
 def fused_waiting(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     """Find waiting in fused kernels. Claim them all, since their time is not only compute."""
-    fused = unclaimed.kernels[is_type(unclaimed.kernels, "communicating")]
+    if not (is_fused := is_type(unclaimed.kernels, "communicating")).any():
+        return []
+    fused = unclaimed.kernels[is_fused]
     unclaimed.claim_kernels(fused.index)
-    times = facts.times[facts.times["kind"].isin(fused.index)] if len(fused) else facts.times[:0]
+    times = facts.times[facts.times["kind"].isin(fused.index)]
     # If a slow rank or stage was found, its finding has claimed this waiting already.
     if unclaimed.waiting_claimed or not times["waiting_us"].any():
         return []
@@ -251,7 +254,7 @@ def fused_waiting(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
         late_host=is_late and values["last_free_us"] >= limits["affected_share"] * waiting[rank],
         late_rank_unknown=not is_late,
     )
-    source = first_call(facts, rank, top["kind"])
+    source = facts.first_call(rank, top["kind"])
     described = top["op_type"], top["input_shapes"], source
     fix = fixes.less_fused_waiting(fused["mean_us"].to_dict(), saved)
     return [Finding("fused_waiting", saved_us, rank, ranks, values, details, *described, fix=fix)]
@@ -260,15 +263,12 @@ def fused_waiting(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
 def _overlap_advice(facts: Facts, rank: int, rows: pd.DataFrame) -> tuple[dict[str, Any], str]:
     """Where the phases show which communication is exposed, name the option that hides it."""
     limits, own = thresholds("findings")["communication"], facts.ranks.loc[rank]
-    phases = facts.model.phases[facts.model.phases["rank"] == rank]
-    exposed = phases.set_index("phase")["exposed_communication_us"]
-    after_us = exposed.reindex(["gradient_sync", "optimizer"]).sum()
-    within_us = exposed.reindex(["forward", "backward"]).sum()
+    phases = facts.phases[facts.phases["rank"] == rank]
+    exposed = dict(zip(phases["phase"], phases["exposed_communication_us"].fillna(0), strict=True))
+    after_us = exposed.get("gradient_sync", 0) + exposed.get("optimizer", 0)
+    within_us = exposed.get("forward", 0) + exposed.get("backward", 0)
     if not after_us > within_us:
-        return (
-            {},
-            "layer_transfer" if within_us > 0 or "inference" in facts.model.traits else "transfer",
-        )
+        return {}, "layer_transfer" if within_us > 0 or "inference" in facts.traits else "transfer"
     sharded = rows[rows["op_type"].str.contains("(?i)reduce_?scatter|all_?gather")]
     is_sharded = sharded["op_type"].str.contains("(?i)scatter").any()
     hidden_us = own["communication_us"] - own["exposed_communication_us"]
@@ -292,8 +292,9 @@ def _split(
     values = {str(name): float(total) for name, total in parts.sum().items()}
     if rows["transfer_us"].isna().all():
         return values, applying(only_waiting=values["waiting_us"] > 0, unsplit=True)
-    rated = rows[rows["gb_per_s"].notna() & (rows["bytes"] >= limits["rated_bytes"])]
-    values["gb_per_s"] = rated.nlargest(1, "bytes")["gb_per_s"].max()
+    rates, sizes = rows["gb_per_s"].to_numpy(), rows["bytes"].to_numpy(float)
+    rated = np.flatnonzero(~np.isnan(rates) & (sizes >= limits["rated_bytes"]))
+    values["gb_per_s"] = rates[rated[sizes[rated].argmax()]] if len(rated) else np.nan
     waiting_us = max(values["waiting_us"] - claimed_us, 0)
     whole_us = values["transfer_us"] + waiting_us + values["unexplained_us"]
     large_us = limits["part_share"] * whole_us

@@ -1,9 +1,9 @@
-"""One finding and its text, and how a rule's kernels become a bounded number of findings."""
+"""One finding and its text."""
 
 import json
 import math
 import re
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import Any
@@ -12,14 +12,12 @@ import pandas as pd
 
 from ascend_assets.core.actions import actions_json
 from ascend_assets.core.number_text import duration_text, size_text
-from ascend_assets.core.resources import Language, messages, text, thresholds
-from ascend_assets.profiling.findings.facts import Facts, UnclaimedTime, summarise_savings
+from ascend_assets.core.resources import Language, messages, text
+from ascend_assets.profiling.findings.facts import Source
 from ascend_assets.profiling.replay import fixes
 
 _TEXT_LENGTH = 80
 _PLACEHOLDER = re.compile(r"\{(\w+)")
-Kernel = Mapping[str, Any]
-Details = Callable[[Kernel], Sequence[str]]
 
 
 @dataclass(frozen=True)
@@ -35,7 +33,7 @@ class Finding:
     """Names of extra messages. Each adds sentences to the finding, or replaces its title."""
     op_type: str | None = None
     input_shapes: str | None = None
-    source: tuple[str | None, int | None] = (None, None)
+    source: Source = (None, None)
     opening: Sequence[str] = ()
     """Names of messages whose sentences come first."""
     kinds: Sequence[int] = ()
@@ -116,98 +114,3 @@ def _shown(name: str, value: Any) -> Any:
     if name.endswith("_bytes") and pd.notna(value):
         return size_text(value)
     return duration_text(value) if name.endswith("_us") and pd.notna(value) else value
-
-
-def findings_by_shape(
-    kind: str, picked: pd.DataFrame, facts: Facts, unclaimed: UnclaimedTime, details: Details
-) -> list[Finding]:
-    """A finding for each shape that matters by itself, and one for the rest of each type.
-
-    `picked` has rows of `UnclaimedTime.kernels` with the share of their time that can be `saved`.
-    """
-    if picked.empty:
-        return []
-    shape = picked.groupby(["op_type", "input_shapes"], dropna=False, sort=False).ngroup()
-    worst = _worst(_savings(picked, shape, facts))
-    alone = worst.loc[~facts.is_minor(worst["saved_us"].to_numpy(), worst["rank"]).to_numpy()]
-    rest = -1 - pd.factorize(picked["op_type"], use_na_sentinel=False)[0]
-    own_row = shape.isin(alone["group"].head(thresholds("findings")["rows_per_kind"] // 2))
-    picked = picked.assign(group=shape.where(own_row, rest))
-    return findings_by_group(kind, picked, "group", facts, unclaimed, details)
-
-
-def findings_by_group(
-    kind: str,
-    picked: pd.DataFrame,
-    by: str,
-    facts: Facts,
-    unclaimed: UnclaimedTime,
-    details: Details,
-) -> list[Finding]:
-    """One finding for each of the largest groups `by` a column, described by its top kernel."""
-    if picked.empty:
-        return []
-    unclaimed.claim_kernels(picked.index)
-    savings = _savings(picked, picked[by], facts)
-    largest = _worst(savings)["group"].head(thresholds("findings")["rows_per_kind"])
-    return [
-        _finding(kind, picked, savings[savings["group"] == each], facts, details)
-        for each in largest
-    ]
-
-
-def first_call(facts: Facts, rank: int, kind: int) -> tuple[str, int]:
-    totals = facts.digest.totals
-    first = totals[(totals["rank"] == rank) & (totals["kind"] == kind)].iloc[0]
-    return first["file"], first["row"]
-
-
-def _savings(picked: pd.DataFrame, group: "pd.Series[Any]", facts: Facts) -> pd.DataFrame:
-    codes = pd.factorize(group, use_na_sentinel=False)[0] if group.dtype != "int64" else group
-    savings = facts.times.join(picked[["saved"]].assign(group=codes), on="kind", how="inner")
-    return savings.assign(saved_us=savings["in_step_us"] * savings["saved"])
-
-
-def _worst(savings: pd.DataFrame) -> pd.DataFrame:
-    """Each group on the rank where it costs most, the largest first."""
-    sums = savings.groupby(["group", "rank"], as_index=False)[["saved_us"]].sum()
-    return sums.sort_values("saved_us", ascending=False, kind="stable").drop_duplicates("group")
-
-
-def _finding(
-    kind: str, picked: pd.DataFrame, savings: pd.DataFrame, facts: Facts, details: Details
-) -> Finding:
-    saved_us, rank, ranks = summarise_savings(savings.groupby("rank")["saved_us"].sum(), facts)
-    own = savings[savings["rank"] == rank].sort_values("saved_us", ascending=False, kind="stable")
-    lead = own["kind"].iloc[0]
-    kernel = picked.loc[lead].to_dict()
-    members = picked.loc[own["kind"], ["op_type", "input_shapes"]]
-    shapes, types = members["input_shapes"].nunique(), members["op_type"].dropna().unique()
-    shaped = pd.notna(kernel["input_shapes"])
-    values = kernel | {
-        "calls": round(own["calls"].sum(), 2),
-        "total_us": own["total_us"].sum(),
-        "compute_share": own["total_us"].sum() / facts.ranks["kernel_us"][rank],
-        "rank": rank,
-        "shapes": shapes,
-        "types": ", ".join(types),
-        "type_count": len(types),
-        "subject": f"{kernel['op_type']} [{kernel['input_shapes']}]"
-        if shaped
-        else kernel["op_type"],
-    }
-    several = shapes > 1 and len(types) == 1
-    return Finding(
-        kind,
-        saved_us,
-        rank,
-        ranks,
-        values,
-        [*details(values), *applying(**{f"{kind}_shapes": several})],
-        op_type=kernel["op_type"],
-        input_shapes=None if several else kernel["input_shapes"],
-        source=first_call(facts, rank, lead),
-        opening=applying(kernel=True, shapes=several),
-        kinds=own["kind"].tolist(),
-        fix=fixes.faster_kinds(dict(zip(savings["kind"], savings["saved"], strict=True))),
-    )

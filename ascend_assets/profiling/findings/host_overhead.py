@@ -7,7 +7,7 @@ import pandas as pd
 from ascend_assets.captures.capture import Capture
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.findings.facts import Facts, UnclaimedTime, summarise_savings
-from ascend_assets.profiling.findings.finding import Finding, applying, first_call
+from ascend_assets.profiling.findings.finding import Finding, applying
 from ascend_assets.profiling.replay import fixes
 
 _TYPES_NAMED = 3
@@ -17,6 +17,8 @@ def tiny_kernels(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     limits, ranks = thresholds("findings")["tiny"], facts.ranks
     kinds = unclaimed.kernels.index[unclaimed.kernels["mean_us"] < limits["below_us"]]
     times = facts.times[facts.times["kind"].isin(kinds)]
+    if times["calls"].sum() < limits["calls"]:
+        return []
     tiny = times.groupby("rank")[["calls", "total_us", "in_step_us"]].sum()
     all_calls = ranks["kernels"].fillna(facts.times.groupby("rank")["calls"].sum())
     tiny["call_share"] = tiny["calls"] / all_calls
@@ -46,7 +48,7 @@ def tiny_kernels(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     details = applying(
         tiny_gaps=values["gaps_us"] > 0, task_queue_set=_prevents_graph_capture(capture)
     )
-    source = first_call(facts, rank, int(lead))
+    source = facts.first_call(rank, int(lead))
     found = Finding("tiny_kernels", saved_us, rank, hit, values, details, source=source)
     fix = fixes.faster_kinds(dict.fromkeys(kinds, limits["saved"]), fewer_launches=True)
     return [replace(found, kinds=own.index.tolist(), fix=fix)]
@@ -122,7 +124,7 @@ def _prevents_graph_capture(capture: Capture) -> bool:
 
 def _idlest_phase(facts: Facts, rank: int) -> tuple[str | None, float]:
     """The phase that has most of the rank's idle time, and how much of that phase is idle."""
-    phases = facts.model.phases[facts.model.phases["rank"] == rank]
+    phases = facts.phases[facts.phases["rank"] == rank]
     most = phases[phases["free_us"] > phases["free_us"].sum() / 2]
     return next(zip(most["phase"], most["free_share"], strict=True), (None, 0))
 

@@ -1,12 +1,15 @@
 """Findings that need the model's structure or the order of its kernels."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import Any
+
+import numpy as np
 
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.kinds import is_type
 from ascend_assets.profiling.findings.facts import Facts, UnclaimedTime, summarise_savings
-from ascend_assets.profiling.findings.finding import Finding, applying, first_call
+from ascend_assets.profiling.findings.finding import Finding, applying
 from ascend_assets.profiling.replay import fixes
 
 _KERNELS_LISTED = 12
@@ -16,20 +19,22 @@ _SHAPE = ["op_type", "input_shapes"]
 def head_and_loss(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     """One finding for all the kernels that work on the logits, which are one cause."""
     limits, digest = thresholds("findings")["head"], facts.digest
-    heads = facts.model.components[facts.model.components["component"] == "head_and_loss"]
-    heads = (
-        heads[heads["share"] >= limits["compute_share"]].astype({"rank": "int64"}).set_index("rank")
-    )
-    if heads.empty or "inference" in facts.model.traits:
+    parts = facts.components
+    heads = parts[
+        (parts["component"] == "head_and_loss") & (parts["share"] >= limits["compute_share"])
+    ]
+    if heads.empty or "inference" in facts.traits:
         return []
+    heads = heads.set_index(heads["rank"].astype("int64"))
     # A kind that also runs in the layers, such as a small Cast, is not the head's.
-    in_head = digest.head_totals.groupby("kind")["total_us"].sum()
-    own_share = in_head / digest.totals.groupby("kind")["total_us"].sum()
-    kernels = unclaimed.kernels[unclaimed.kernels.index.isin(own_share.index[own_share > 0.5])]
-    is_matmul = kernels["family"] == "matmul"
-    is_slow = (
-        kernels["mean_us"] * thresholds("findings")["matmul"]["share_of_best"] > kernels["least_us"]
+    in_head_us, total_us = (
+        np.bincount(rows["kind"], rows["total_us"], len(digest.kinds))
+        for rows in (digest.head_totals, digest.totals)
     )
+    kernels = unclaimed.kernels[(in_head_us > total_us / 2)[unclaimed.kernels.index]]
+    is_matmul = kernels["family"] == "matmul"
+    share_of_best = thresholds("findings")["matmul"]["share_of_best"]
+    is_slow = kernels["mean_us"] * share_of_best > kernels["least_us"]
     saved = (1 - kernels["least_us"] / kernels["mean_us"]).where(is_slow, 0).fillna(0)
     saved = saved.where(is_matmul, limits["saved"] * ~is_type(kernels, "fused_loss"))
     times = facts.times.join(saved.rename("saved"), on="kind", how="inner")
@@ -53,7 +58,7 @@ def head_and_loss(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
         "matmul_us": (slow_matmuls["total_us"] * slow_matmuls["saved"]).sum(),
     }
     details = applying(head_stage=facts.ranks["stage"].nunique() > 1, head_matmul=len(slow_matmuls))
-    source = first_call(facts, rank, own.nlargest(1, "total_us")["kind"].item())
+    source = facts.first_call(rank, own.nlargest(1, "total_us")["kind"].item())
     members = [(*shape, time) for shape, time in zip(listed.index, listed, strict=True)]
     found = Finding("head_and_loss", saved_us, rank, ranks, values, details, source=source)
     return [replace(found, kernels=members, fix=fixes.faster_kinds(saved.to_dict()))]
@@ -89,16 +94,11 @@ def slow_calls(facts: Facts, _: UnclaimedTime) -> list[Finding]:
         return []
     calls = digest.slow_calls.assign(excess_us=lambda rows: rows["duration_us"] - rows["usual_us"])
     calls = calls.sort_values("excess_us", ascending=False, kind="stable")
-    steps, captured_us = (
-        digest.timeline["rank"].value_counts(),
-        digest.totals.groupby("rank")["total_us"].sum(),
-    )
-    for kind, own in list(calls.groupby("kind", sort=False))[
-        : thresholds("findings")["rows_per_kind"]
-    ]:
-        worst: dict[Any, Any] = (
-            own.iloc[0].to_dict() | digest.kinds.loc[kind].to_dict() | {"kind": kind}
-        )
+    steps = digest.timeline["rank"].value_counts()
+    captured_us = digest.totals.groupby("rank")["total_us"].sum()
+    by_kind = calls.groupby("kind", sort=False)
+    for kind, own in islice(by_kind, thresholds("findings")["rows_per_kind"]):
+        worst: dict[Any, Any] = own.iloc[0].to_dict() | digest.kinds.loc[kind].to_dict()
         rank = worst["rank"]
         on_rank = own[own["rank"] == rank]
         values = worst | {
@@ -125,11 +125,11 @@ def slow_calls(facts: Facts, _: UnclaimedTime) -> list[Finding]:
 
 
 def slow_layers(facts: Facts, _: UnclaimedTime) -> list[Finding]:
-    layers, found = facts.model.layers, []
+    layers, found = facts.layers, []
     slow = layers[layers["excess_us"].notna()]
     if slow.empty:
         return []
-    in_mean = facts.model.phases.loc[facts.model.phases["in_mean"], ["rank", "phase"]]
+    in_mean = facts.phases.loc[facts.phases["in_mean"], ["rank", "phase"]]
     slow = slow.merge(in_mean).astype({"rank": "int64"})
     for (layer, _stage), own in slow.groupby(["layer", slow["rank"].map(facts.ranks["stage"])]):
         sums = own.groupby("rank")[["excess_us", "kernel_us"]].sum()
@@ -148,6 +148,5 @@ def slow_layers(facts: Facts, _: UnclaimedTime) -> list[Finding]:
         found.append(
             Finding("slow_layer", saved_us, rank, ranks, values, details, source=source, fix=fix)
         )
-    return sorted(found, key=lambda each: -each.recoverable_us)[
-        : thresholds("findings")["rows_per_kind"]
-    ]
+    found.sort(key=lambda each: -each.recoverable_us)
+    return found[: thresholds("findings")["rows_per_kind"]]

@@ -31,13 +31,22 @@ from ascend_assets.core.resources import Language, messages, text, thresholds
 from ascend_assets.core.safe_names import storable_text
 from ascend_assets.profiling.digest.row_frames import parsed_rows, row_frames
 from ascend_assets.profiling.findings.facts import Facts
-from ascend_assets.profiling.findings.finding import Finding, first_call
+from ascend_assets.profiling.findings.finding import Finding
 from ascend_assets.profiling.replay import fixes
 from ascend_assets.profiling.shapes.chip_peak import installed_chips
 from ascend_assets.profiling.shapes.decoding import PLUGIN_FAILED, installed_decoders
 
 _KIND = re.compile(r"[a-z][a-z0-9_]{0,59}")
-_TABLES_IN_FACTS = ("communication", "stragglers", "links", "memory", "idle_causes")
+_TABLES_IN_FACTS = (
+    "communication",
+    "stragglers",
+    "links",
+    "memory",
+    "idle_causes",
+    "phases",
+    "layers",
+    "components",
+)
 _SENTENCES = ("evidence", "assumption", "advice")
 
 
@@ -106,7 +115,6 @@ def plugin_findings(facts: Facts, **tables: pd.DataFrame) -> list[Finding]:
     if facts.ranks.empty:
         return []
     tables |= {name: getattr(facts, name) for name in _TABLES_IN_FACTS}
-    tables |= {name: getattr(facts.model, name) for name in ("phases", "layers", "components")}
     found: list[Finding] = []
     for plugin, rules in installed_rules().working.items():
         for rule in rules:
@@ -198,7 +206,7 @@ def _converted(given: object, plugin: Plugin, facts: Facts) -> Finding:
         ["from_plugin"],
         op_type=op_type,
         input_shapes=shapes,
-        source=first_call(facts, rank, own[0]) if own and not file else (file, row),
+        source=facts.first_call(rank, own[0]) if own and not file else (file, row),
         kinds=own,
         fix=fixes.faster_kinds(dict.fromkeys(own, saved)) if saved else None,
         plugin=str(plugin),

@@ -1,6 +1,5 @@
 """The `findings` table. Rules run in order, and each claims time that earlier ones left."""
 
-from dataclasses import replace
 from typing import Any
 
 import pandas as pd
@@ -22,16 +21,13 @@ from ascend_assets.profiling.findings import (
 )
 from ascend_assets.profiling.findings.facts import (
     Facts,
-    ModelFacts,
     UnclaimedTime,
     gather_facts,
-    job_traits,
 )
 from ascend_assets.profiling.findings.finding import Finding, applying
 from ascend_assets.profiling.findings.plugin_rules import plugin_findings
 from ascend_assets.profiling.findings.savings import Saving, ranked
 from ascend_assets.profiling.findings.tables import RISKS
-from ascend_assets.profiling.host.origins import kernel_origins
 from ascend_assets.profiling.host.timelines import HostEvents
 from ascend_assets.profiling.replay.replay import replay_of
 
@@ -84,10 +80,19 @@ def finding_table(
     operators: pd.DataFrame,
 ) -> pd.DataFrame:
     """One row per finding, the largest saving first."""
-    about = ModelFacts(model_ranks, phases, layers, components, job_traits(digest, model_ranks))
-    facts = gather_facts(digest, steps, shapes, collectives, stragglers, about, options)
-    facts = replace(facts, links=link_rows, memory=memory_rows, memory_owners=memory_owners)
-    facts = replace(facts, host=host, idle_causes=idle, origins=kernel_origins(digest, steps, host))
+    facts = gather_facts(
+        *(digest, steps, shapes, host, options),
+        communication=collectives,
+        stragglers=stragglers,
+        model=model_ranks,
+        phases=phases,
+        layers=layers,
+        components=components,
+        links=link_rows,
+        memory=memory_rows,
+        memory_owners=memory_owners,
+        idle_causes=idle,
+    )
     unclaimed = UnclaimedTime(facts)
     found = [
         model_code.with_origin(each, facts)
@@ -110,11 +115,12 @@ def _is_reportable(finding: Finding, facts: Facts) -> bool:
 
 
 def _row(finding: Finding, saving: Saving, facts: Facts, lang: Language) -> dict[str, Any]:
-    own = facts.ranks.loc[finding.rank]
+    numbered, counted = (facts.ranks.at[finding.rank, name] for name in ("numbered", "counted"))
+    largest_us = max(finding.recoverable_us, saving.saving_us or 0)
     notes = applying(
-        no_steps=not (own["numbered"] or own["counted"]),
-        counted_steps=own["counted"],
-        cut_steps=own["numbered"] and not facts.whole and not own["counted"],
+        no_steps=not (numbered or counted),
+        counted_steps=counted,
+        cut_steps=numbered and not facts.whole and not counted,
     )
     is_risk = finding.kind in RISKS
     step_us = facts.ranks["step_us"].max()  # The run's step is its slowest rank's.
@@ -128,14 +134,13 @@ def _row(finding: Finding, saving: Saving, facts: Facts, lang: Language) -> dict
         "share_of_step": min(finding.recoverable_us / step_us, 1) if step_us > 0 else None,
         "source_file": finding.source[0],
         "source_row": finding.source[1],
-        "minor": not is_risk
-        and facts.is_minor(max(finding.recoverable_us, saving.saving_us or 0), finding.rank),
+        "minor": not is_risk and largest_us < facts.minor_us[finding.rank],
         **saving._asdict(),
         **finding.worded(
             lang,
             () if is_risk else notes,
-            facts.model.traits,
-            has_steps=bool(own["numbered"] or own["counted"] or facts.whole),
+            facts.traits,
+            has_steps=bool(numbered or counted or facts.whole),
         ),
         **{name: text or None for name, text in finding.origin.items()},
     }

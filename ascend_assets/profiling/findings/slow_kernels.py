@@ -8,12 +8,11 @@ import pandas as pd
 
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.kinds import is_type
-from ascend_assets.profiling.findings.facts import Facts, UnclaimedTime, slower_than
-from ascend_assets.profiling.findings.finding import (
-    Finding,
+from ascend_assets.profiling.findings.facts import Facts, UnclaimedTime
+from ascend_assets.profiling.findings.finding import Finding, applying
+from ascend_assets.profiling.findings.kernel_groups import (
     Kernel,
-    applying,
-    findings_by_group,
+    findings_by_column,
     findings_by_shape,
 )
 from ascend_assets.profiling.shapes.chip_peak import chip_models
@@ -26,26 +25,35 @@ _CUBE_CORES, _VECTOR_CORES = ("AI_CORE", "MIX_AIC"), ("AI_VECTOR_CORE", "MIX_AIV
 _ATTENTION_AXES = {"head_dim": "D", "seq_q": "S", "seq_kv": "Skv"}
 
 
+def _slower_than(
+    kernels: pd.DataFrame, least_us: "pd.Series[float]", share: float
+) -> "pd.Series[bool]":
+    """Which kernels reach less than `share` of a reference speed, allowing for start-up time."""
+    return kernels["mean_us"].mul(share).gt(least_us + thresholds("findings")["start_up_us"])
+
+
 def ai_cpu(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     kernels = unclaimed.kernels
-    picked = kernels[kernels["core"].isin(("AI_CPU", "AICPU"))]
+    if not (on_cpu := kernels["core"].isin(("AI_CPU", "AICPU"))).any():
+        return []
+    picked = kernels[on_cpu]
     picked = picked.assign(
         saved=thresholds("findings")["ai_cpu"]["saved"], indexes=is_type(picked, "indexing")
     )
-    return findings_by_group("ai_cpu", picked, "op_type", facts, unclaimed, _ai_cpu_details)
+    return findings_by_column("ai_cpu", picked, "op_type", facts, unclaimed, _ai_cpu_details)
 
 
 def conversions(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     limits, found = thresholds("findings")["conversion"], []
     for sort in _CONVERSIONS:
-        picked = unclaimed.kernels[is_type(unclaimed.kernels, sort)]
-        if picked.empty:
+        converts = is_type(unclaimed.kernels, sort)
+        if not converts.any():
             continue
-        picked = picked.assign(saved=limits["saved"], sort=sort)
-        times = facts.times[facts.times["kind"].isin(picked.index)]
+        times = facts.times[facts.times["kind"].isin(converts.index[converts])]
         shares = times.groupby("rank")["total_us"].sum() / facts.ranks["kernel_us"]
         if shares.max() >= limits["compute_share"]:
-            found += findings_by_group(
+            picked = unclaimed.kernels[converts].assign(saved=limits["saved"], sort=sort)
+            found += findings_by_column(
                 "conversion", picked, "op_type", facts, unclaimed, lambda k: [k["sort"]]
             )
     return found
@@ -59,14 +67,14 @@ def _ai_cpu_details(kernel: Kernel) -> list[str]:
 
 def unaligned_shapes(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     slow = _below_best_matmul(facts, unclaimed, thresholds("findings")["matmul"]["aligned_bytes"])
-    picked = slow[slow["axis"] != ""]
+    picked = slow[slow["axis"] != ""] if len(slow) else slow
     return findings_by_shape("unaligned_shape", picked, facts, unclaimed, _unaligned_details)
 
 
 def slow_matmuls(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     """Find slow matmuls. Memory-bound ones are left to `slow_memory`."""
     slow = _below_best_matmul(facts, unclaimed, thresholds("findings")["matmul"]["ideal_bytes"])
-    slow = slow[~(slow["memory_us"] > slow["cube_us"])]
+    slow = slow[~(slow["memory_us"] > slow["cube_us"])] if len(slow) else slow
     return findings_by_shape("slow_matmul", slow, facts, unclaimed, _slow_matmul_details)
 
 
@@ -79,35 +87,37 @@ def _below_best_matmul(
     facts: Facts, unclaimed: UnclaimedTime, alignment_bytes: int
 ) -> pd.DataFrame:
     kernels, share = unclaimed.kernels, thresholds("findings")["matmul"]["share_of_best"]
-    slow = kernels[kernels["cube_us"].notna() & slower_than(kernels, kernels["least_us"], share)]
+    slow = kernels[kernels["cube_us"].notna() & _slower_than(kernels, kernels["least_us"], share)]
+    if slow.empty:
+        return slow
     return slow.assign(
         saved=1 - slow["least_us"] / slow["mean_us"],
-        **{f"best_{axis}": slow["best"].map(facts.kernels[axis]) for axis in "mkn"},
         mfu=slow["tflops"] / slow["peak_tflops"],
         best_mfu=slow["best_tflops"] / slow["peak_tflops"],
         **_unaligned_axis(slow, alignment_bytes),
     )
 
 
-def _unaligned_axis(matmuls: pd.DataFrame, alignment_bytes: int) -> dict[str, np.ndarray]:
+def _unaligned_axis(matmuls: pd.DataFrame, alignment_bytes: int) -> dict[str, Any]:
     """The first axis that is innermost in some tensor and not aligned, and what to pad it to."""
-    a_transposed = matmuls["rule"].isin(("a_transposed", "both_transposed", "grouped_along_k"))
-    b_transposed = matmuls["rule"].isin(("b_transposed", "both_transposed"))
-    innermost: dict[str, Any] = {"k": ~a_transposed | b_transposed, "n": True, "m": a_transposed}
-    elements_per_byte = 8 / matmuls["bits"].where(matmuls["bits"] > 0)
-    multiple = alignment_bytes * elements_per_byte
+    rule, bits = matmuls["rule"].to_numpy(), matmuls["bits"].to_numpy()
+    a_transposed = np.isin(rule, ("a_transposed", "both_transposed", "grouped_along_k"))
+    b_transposed = np.isin(rule, ("b_transposed", "both_transposed"))
+    innermost = {"K": ~a_transposed | b_transposed, "N": True, "M": a_transposed}
+    sizes = {axis: matmuls[axis.lower()].to_numpy() for axis in innermost}
+    multiple = alignment_bytes * 8 / np.where(bits > 0, bits, np.nan)
     # An axis shorter than one unit is narrow by design, and padding would only add work.
-    unaligned = [
-        inner & (matmuls[axis] > multiple) & (matmuls[axis] % multiple > 0)
-        for axis, inner in innermost.items()
-    ]
-    size = np.select(unaligned, [matmuls[axis] for axis in innermost], np.nan)
-    return {
-        "axis": np.select(unaligned, [axis.upper() for axis in innermost], ""),
-        "size": size,
-        "multiple": multiple.to_numpy(),
-        "padded": (np.ceil(size / multiple) * multiple).to_numpy(),
-    }
+    cases = [innermost[a] & (size > multiple) & (size % multiple > 0) for a, size in sizes.items()]
+    return _padding(sizes, cases, multiple)
+
+
+def _padding(
+    sizes: dict[str, np.ndarray], unaligned: list[np.ndarray], multiple: np.ndarray | int
+) -> dict[str, Any]:
+    """Each kernel's first axis in `sizes` that is `unaligned`, and its padded size."""
+    size = np.select(unaligned, list(sizes.values()), np.nan)
+    axis, padded = np.select(unaligned, list(sizes), ""), np.ceil(size / multiple) * multiple
+    return {"axis": axis, "size": size, "multiple": multiple, "padded": padded}
 
 
 def _speed_details(kernel: Kernel) -> list[str]:
@@ -140,9 +150,11 @@ def few_blocks(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     cores = kernels["core"].map(counts).astype(float)
     used = kernels["blocks"].astype(float) / cores
     # More cores do not help a kernel that already has the memory's whole bandwidth.
-    spread_us = (kernels["mean_us"] * used).clip(lower=kernels["least_us"])
-    slow = slower_than(kernels, spread_us, limits["blocks"]["share_of_pace"])
+    spread_us = np.maximum(kernels["mean_us"] * used, kernels["least_us"].fillna(0))
+    slow = _slower_than(kernels, spread_us, limits["blocks"]["share_of_pace"])
     few = slow & (used <= limits["blocks"]["core_share"])
+    if not few.any():
+        return []
     saved = 1 - spread_us.clip(lower=limits["start_up_us"]) / kernels["mean_us"]
     picked = kernels.assign(cores=cores, saved=saved)[few]
     return findings_by_shape("few_blocks", picked, facts, unclaimed, _block_details)
@@ -173,26 +185,20 @@ def _block_details(kernel: Kernel) -> list[str]:
 def unaligned_attention(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     """Find unaligned attention. Its FLOPs are only a bound, so the saving is a fixed fraction."""
     limits, kernels = thresholds("findings")["attention"], unclaimed.kernels
-    kernels = kernels[
-        (kernels["family"] == "attention")
+    sizes = {axis: kernels[name].to_numpy() for name, axis in _ATTENTION_AXES.items()}
+    narrow, multiple = limits["narrow"], limits["multiple"]
+    unaligned = [(size > narrow) & (size % multiple > 0) for size in sizes.values()]
+    # In a decode step the key length grows by one per token, so it cannot be aligned.
+    unaligned[-1] &= sizes["S"] > narrow
+    if not np.any(unaligned):
+        return []
+    picked = kernels.assign(saved=limits["saved"], **_padding(sizes, unaligned, multiple))[
+        np.any(unaligned, axis=0)
+        & (kernels["family"] == "attention")
         & ~kernels["ambiguous"].fillna(False)
         & ~(kernels["cube_ratio"] >= thresholds("analysis")["saturated_ratio"])
         & (kernels["mean_us"] * limits["saved"] > thresholds("findings")["start_up_us"])
     ]
-    sizes, multiple = kernels[list(_ATTENTION_AXES)], limits["multiple"]
-    unaligned = (sizes > limits["narrow"]) & (sizes % multiple > 0)
-    # In a decode step the key length grows by one per token, so it cannot be aligned.
-    unaligned["seq_kv"] &= sizes["seq_q"] > limits["narrow"]
-    cases = [unaligned[name] for name in _ATTENTION_AXES]
-    size = np.select(cases, [sizes[name] for name in _ATTENTION_AXES], np.nan)
-    picked = kernels.assign(
-        saved=limits["saved"],
-        axis=np.select(cases, list(_ATTENTION_AXES.values()), ""),
-        size=size,
-        multiple=multiple,
-        padded=np.ceil(size / multiple) * multiple,
-    )
-    picked = picked[unaligned.any(axis=1)]
     return findings_by_shape("unaligned_attention", picked, facts, unclaimed, _attention_details)
 
 
@@ -203,13 +209,14 @@ def _attention_details(kernel: Kernel) -> list[str]:
 def scalar_bound(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     limits, kernels = thresholds("findings")["scalar"], unclaimed.kernels
     saturated = thresholds("analysis")["saturated_ratio"]
+    if not (is_busy := kernels["scalar_ratio"] >= saturated).any():
+        return []
     working = kernels[["cube_ratio", "vector_ratio", "memory_ratio"]].max(axis=1).fillna(0)
     left = np.fmax(working / saturated, kernels["least_us"] / kernels["mean_us"])
     left = left.clip(lower=1 - limits["most_saved"])
     # A healthy fused kernel has a busy scalar unit too, but its working pipe is also busy.
-    slow = slower_than(kernels, kernels["mean_us"] * left, limits["share_of_pace"])
-    bound = slow & (kernels["scalar_ratio"] >= saturated)
-    picked = kernels.assign(saved=1 - left, working_ratio=working)[bound]
+    slow = _slower_than(kernels, kernels["mean_us"] * left, limits["share_of_pace"])
+    picked = kernels.assign(saved=1 - left, working_ratio=working)[slow & is_busy]
     return findings_by_shape("scalar_bound", picked, facts, unclaimed, lambda _: ())
 
 
@@ -219,24 +226,29 @@ def slow_memory(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     busy = kernels["memory_ratio"] >= thresholds("analysis")["saturated_ratio"]
     streams = (busy & kernels["flops"].isna()) | (kernels["memory_us"] > kernels["cube_us"])
     share = thresholds("findings")["memory"]["share_of_usual"]
-    slow = slower_than(kernels, kernels["memory_us"], share)
-    picked = kernels[streams & slow & ~(kernels["vector_ratio"] > kernels["memory_ratio"])]
-    picked = picked.assign(saved=1 - picked["memory_us"] / picked["mean_us"])
+    slow = _slower_than(kernels, kernels["memory_us"], share)
+    bound = streams & slow & ~(kernels["vector_ratio"] > kernels["memory_ratio"])
+    if not bound.any():
+        return []
+    picked = kernels.assign(saved=1 - kernels["memory_us"] / kernels["mean_us"])[bound]
     return findings_by_shape("memory_bound", picked, facts, unclaimed, _memory_details)
 
 
 def unfused_passes(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     """Several simple operators that each stream a large tensor of one shape through memory."""
     limits, kernels = thresholds("findings")["passes"], unclaimed.kernels
-    passes = kernels[
+    streams = (
         is_type(kernels, "elementwise")
         & (kernels["bytes"] >= thresholds("findings")["memory"]["large_bytes"])
-        & ~(kernels[["vector_ratio", "scalar_ratio"]].max(axis=1) > kernels["memory_ratio"])
-    ]
+        & ~(np.fmax(kernels["vector_ratio"], kernels["scalar_ratio"]) > kernels["memory_ratio"])
+    )
+    if kernels["op_type"][streams].nunique() < limits["types"]:
+        return []
+    passes = kernels[streams]
     tensor = passes["input_shapes"].str.replace(";.*", "", regex=True)
     picked = passes.assign(tensor=tensor, saved=limits["saved"])
     picked = picked[picked.groupby("tensor")["op_type"].transform("nunique") >= limits["types"]]
-    return findings_by_group("unfused_passes", picked, "tensor", facts, unclaimed, _passes_details)
+    return findings_by_column("unfused_passes", picked, "tensor", facts, unclaimed, _passes_details)
 
 
 def _memory_details(kernel: Kernel) -> list[str]:

@@ -1,23 +1,23 @@
 """Time lost because some ranks of a stage are given more work than the others."""
 
+from dataclasses import replace
+
 import pandas as pd
 
 from ascend_assets.core.number_text import duration_text
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.findings.facts import Facts, UnclaimedTime
-from ascend_assets.profiling.findings.finding import Finding, applying, first_call
-from ascend_assets.profiling.ranks.stragglers import shared_steps
+from ascend_assets.profiling.findings.finding import Finding, applying
+from ascend_assets.profiling.ranks.stragglers import work_by_stage
 from ascend_assets.profiling.replay import fixes
 from ascend_assets.profiling.work.measure import has_type
-from ascend_assets.profiling.work.ranks import RankWork, rank_work
+from ascend_assets.profiling.work.ranks import RankWork
 
 
 def data_imbalance(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     """The ranks wait for the one with the most work, which may be another in each step."""
-    if len(facts.ranks) < 2 or not facts.whole:
-        return []
-    stages = shared_steps(facts.digest, facts.steps).groupby("stage")
-    found = (_uneven(rank_work(facts.digest, steps), facts, unclaimed) for _, steps in stages)
+    stages = work_by_stage(facts.digest, facts.steps) if facts.whole else []
+    found = (_uneven(given, facts, unclaimed) for _, given in stages)
     return [finding for finding in found if finding]
 
 
@@ -59,20 +59,11 @@ def _uneven(given: RankWork, facts: Facts, unclaimed: UnclaimedTime) -> Finding 
     own = kernels[(kernels["rank"] == rank) & (kernels["op_type"] == op_type)]
     source = facts.step_source(rank)
     if len(own):
-        source = first_call(facts, rank, own["kind"][own["total_us"].idxmax()])
+        source = facts.first_call(rank, own["kind"][own["total_us"].idxmax()])
     ranks = load.index.tolist()
     fix = fixes.less_compute((load - load.mean()).stack().dropna().to_dict())
-    return Finding(
-        "data_imbalance",
-        beyond.mean(),
-        rank,
-        ranks,
-        values,
-        details,
-        op_type,
-        source=source,
-        fix=fix,
-    )
+    found = Finding("data_imbalance", beyond.mean(), rank, ranks, values, details, op_type)
+    return replace(found, source=source, fix=fix)
 
 
 def _worst_steps(beyond: "pd.Series[float]", busiest: "pd.Series[int]", count: int) -> list[str]:

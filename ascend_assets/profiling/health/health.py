@@ -1,6 +1,7 @@
 """The `health` table: everything that limits how far a run's results can be trusted."""
 
 import math
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -14,6 +15,7 @@ from ascend_assets.core.options import Options
 from ascend_assets.core.pipe_ratios import RATIOS
 from ascend_assets.core.ranges import missing_ranges, numbers_text, ranges_text
 from ascend_assets.core.resources import thresholds
+from ascend_assets.core.table import records
 from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.host.timelines import HostEvents
 from ascend_assets.profiling.steps.steps import ranks_ending_early
@@ -59,7 +61,7 @@ def health_table(
 
 
 def _capture_problems(digest: Digest) -> Iterator[CaptureProblem]:
-    ranks_at = digest.ranks.reset_index().groupby("position")["rank"].first().to_dict()
+    ranks_at = {position: rank for rank, position in digest.ranks["position"][::-1].items()}
     for position, (capture, read) in enumerate(digest.captures):
         if position not in ranks_at and capture.copy_of is None:
             continue  # Its rank was filtered out.
@@ -94,8 +96,8 @@ def _run_problems(digest: Digest, captures: pd.DataFrame, options: Options) -> I
     if len(digest.ranks) > 1 and is_stand_in.any():
         yield problem("stand_in_ranks", "info")
     for name in _MUST_MATCH:
-        if len(values := captures[name].dropna().value_counts().sort_index()) > 1:
-            listed = ", ".join(f"{value} ×{times}" for value, times in values.items())
+        if len(values := Counter(captures[name].dropna())) > 1:
+            listed = ", ".join(f"{value} ×{times}" for value, times in sorted(values.items()))
             check = "mixed_versions" if name.endswith("version") else "mixed_settings"
             yield problem(check, "warning", name=name, values=listed)
     yield from _missing_detail(digest)
@@ -169,14 +171,12 @@ def _why_no_step_ids(digest: Digest) -> str:
 
 def _unnumbered_steps(digest: Digest) -> Iterator[tuple[int, Problem]]:
     """Without step ids, use what repeats to detect that scheduled steps are missing."""
+    if not digest.inferred_ranks and (digest.timeline["step"] != NO_STEP).all():
+        return
     inferred = digest.timeline["rank"].value_counts()[digest.inferred_ranks]
     for rank, count in zip(inferred.index, inferred, strict=True):
-        planned = (digest.of_rank(rank)[0].info.schedule or {}).get("active", 1)
-        if count < planned:
-            yield (
-                rank,
-                _variant("missing_steps", "warning", "fewer_unnumbered_steps", planned=planned),
-            )
+        if count < (planned := _planned_steps(digest, rank)):
+            yield rank, _fewer_than_planned(planned)
     # Ranks start and stop recording within a step of each other.
     most = inferred.max() * thresholds("health")["partial_step_share"] - 1
     for rank in inferred.index[inferred < most]:
@@ -188,23 +188,36 @@ def _unnumbered_steps(digest: Digest) -> Iterator[tuple[int, Problem]]:
     op_type = pd.factorize(digest.kinds["op_type"])[0][totals["kind"]]
     calls_by_type = totals["calls"].astype("int64").groupby([totals["rank"], op_type]).sum()
     for rank, calls in calls_by_type.groupby("rank"):
-        planned = (digest.of_rank(rank)[0].info.schedule or {}).get("active", 1)
+        planned = _planned_steps(digest, rank)
         # Each type's call count is a multiple of the step count. Small factors occur by chance.
         repeats = math.gcd(*calls)
         if calls.max() < planned or (repeats % planned and 2 * repeats > planned):
-            found = _variant("missing_steps", "warning", "fewer_unnumbered_steps", planned=planned)
-            yield calls.index[0][0], found
+            yield calls.index[0][0], _fewer_than_planned(planned)
+
+
+def _planned_steps(digest: Digest, rank: Any) -> int:
+    return (digest.of_rank(rank)[0].info.schedule or {}).get("active", 1)
+
+
+def _fewer_than_planned(planned: int) -> Problem:
+    return _variant("missing_steps", "warning", "fewer_unnumbered_steps", planned=planned)
 
 
 def _step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[tuple[Any, Problem]]:
     """Each problem with its rank."""
     # A capture without step ids starts and ends wherever it was told to.
-    steps = steps[~steps["inferred"]]
-    for rank, partial in steps[~steps["whole"]].groupby("rank")["step"]:
-        if partial.notna().all():
-            yield rank, problem("partial_step", "warning", steps=numbers_text(partial))
-        else:
+    partial: dict[int, list[int]] = defaultdict(list)
+    seen_by_rank: dict[int, set[int]] = defaultdict(set)
+    for row in records(steps[["rank", "step", "whole", "kernels", "inferred"]]):
+        if not row["inferred"] and not row["whole"]:
+            partial[row["rank"]].append(row["step"])
+        if not row["inferred"] and row["step"] is not None and row["kernels"] != 0:
+            seen_by_rank[row["rank"]].add(row["step"])
+    for rank, ids in partial.items():
+        if None in ids:
             yield rank, _variant("partial_step", "warning", "partial_only_step")
+        else:
+            yield rank, problem("partial_step", "warning", steps=numbers_text(ids))
     gaps = digest.timeline.groupby("rank")["longest_gap_us"].max() / 1e6
     too_long = gaps[gaps > thresholds("health")["longest_gap_seconds"]]
     for rank, seconds in zip(too_long.index, too_long, strict=True):
@@ -212,10 +225,7 @@ def _step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[tuple[Any, P
     if digest.filter.steps:
         return
 
-    worked = steps[steps["step"].notna() & (steps["kernels"].fillna(1) > 0)]
-    step_ids = worked["step"].astype("int64").groupby(worked["rank"])
-    seen_by_rank: dict[Any, frozenset[int]] = step_ids.agg(frozenset).to_dict()
-    in_any_rank = frozenset().union(*seen_by_rank.values())
+    in_any_rank = set[int]().union(*seen_by_rank.values())
     lacking = set(ranks_ending_early(digest))
     for rank, seen in seen_by_rank.items():
         schedule = digest.of_rank(rank)[0].info.schedule
@@ -228,8 +238,9 @@ def _step_problems(digest: Digest, steps: pd.DataFrame) -> Iterator[tuple[Any, P
         is_text = read.source in ("kernel_details", "op_summary")
         if is_text and not capture.files.statistics and not _has_error(read.problems):
             yield rank, problem("kernels_missing", "error", file=str(read.source_file))
-    short_even_with_communication = _less_than_step_trace(digest, _BUSY)
-    for rank, share in _less_than_step_trace(digest, ["computing_us"]).items():
+    short = _less_than_step_trace(digest, ["computing_us"])
+    short_even_with_communication = _less_than_step_trace(digest, _BUSY) if short else {}
+    for rank, share in short.items():
         capture, read = digest.of_rank(rank)
         if _has_error(read.problems):
             continue
@@ -247,7 +258,7 @@ def _has_error(problems: Iterable[Problem]) -> bool:
 
 
 def _missing_steps(
-    seen: frozenset[int], in_any_rank: frozenset[int], keywords: dict[str, int] | None
+    seen: set[int], in_any_rank: set[int], keywords: dict[str, int] | None
 ) -> Problem | None:
     if keywords:
         schedule = Schedule(**keywords)

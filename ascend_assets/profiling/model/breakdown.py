@@ -5,9 +5,10 @@ import pandas as pd
 
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.digest import INNER_STEPS, Digest
-from ascend_assets.profiling.digest.kinds import kernels_per_step
-from ascend_assets.profiling.model.tables import COMPONENT_NAMES, PHASE_NAMES, TRAINING_PHASES
-from ascend_assets.profiling.steps.steps import comparable_steps, keyed, whole_steps
+from ascend_assets.profiling.model.tables import COMPONENT_NAMES, PHASE_NAMES
+from ascend_assets.profiling.row_groups import Groups, find_rows
+from ascend_assets.profiling.shared_results import mean_step_kernels
+from ascend_assets.profiling.steps.steps import comparable_steps, step_positions, whole_steps
 from ascend_assets.profiling.steps.tables import STEP_PARTS
 from ascend_assets.profiling.structure.labels import (
     SERVING_PHASES,
@@ -17,6 +18,7 @@ from ascend_assets.profiling.structure.labels import (
 )
 
 _KEY = ["rank", "step"]
+_LAYER_TIMES = ("kernel_us", "wall_us")
 # Tables list phases and components in the order of their names, not of their stored numbers.
 _PHASE_ORDER = np.array(
     [PHASE_NAMES.index(each.label) if each < Phase.TRAIN else -1 for each in Phase]
@@ -28,58 +30,62 @@ def phase_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     """In inference, each phase is a step of its own. In training, they add up to one."""
     if not steps["phase"].notna().any():
         return pd.DataFrame()
-    chosen = _weighted(keyed(comparable_steps(steps).dropna(subset="phase")))
-    keys = [*_KEY, "phase"]
-    rows = digest.component_times.groupby(keys, as_index=False)[["kernel_us", "fused_us"]].sum()
-    rows = _in_steps(rows.merge(digest.phase_times, how="outer", on=keys), chosen)
-    waiting = _waiting(rows)
-    rows = rows.assign(
-        phase=_PHASE_ORDER[rows["phase"]],
-        kernel_us=rows["kernel_us"].fillna(0) - waiting,
-        computing_us=(rows["computing_us"] - waiting).clip(lower=0),
-        exposed_communication_us=rows["exposed_communication_us"] + waiting,
+    chosen = comparable_steps(steps).dropna(subset="phase")
+    alike = Groups(chosen["rank"], chosen["phase"])
+    rows, at = _in_steps(pd.concat([digest.component_times, digest.phase_times]), chosen)
+    in_step = Groups(at, rows["phase"])
+    kernel_us, fused_us, computing_us, exposed_us, free_us = (
+        in_step.sum(rows[name]) for name in ("kernel_us", "fused_us", *STEP_PARTS)
     )
-    times = ["kernel_us", *STEP_PARTS]
-    keys_by_row = [rows["rank"], rows["phase"]]
-    found = rows[times].div(rows["steps"], axis=0).groupby(keys_by_row).sum(min_count=1)
-    found[["steps", "in_mean"]] = rows.groupby(keys_by_row)[["steps", "in_mean"]].max()
-    found["wall_us"] = found[list(STEP_PARTS)].sum(axis=1, skipna=False)
-    found = found[(found["wall_us"] > 0) | (found["kernel_us"] > 0)].reset_index()
-    return found.assign(
-        phase=np.array(PHASE_NAMES)[found["phase"]],
-        kernel_us=found["kernel_us"].clip(lower=0),
-        free_share=(found["free_us"] / found["wall_us"]).clip(0, 1),
+    at, phase = at[in_step.first], _PHASE_ORDER[rows["phase"].to_numpy()[in_step.first]]
+    waiting_us = _waiting_us(fused_us, at, chosen)
+    times = {
+        "kernel_us": np.nan_to_num(kernel_us) - waiting_us,
+        "computing_us": np.maximum(computing_us - waiting_us, 0),
+        "exposed_communication_us": exposed_us + waiting_us,
+        "free_us": free_us,
+    }
+    rank, step_count = chosen["rank"].to_numpy()[at], alike.sizes[alike.number[at]]
+    by_phase = Groups(rank, phase)
+    times = {name: by_phase.sum(each / step_count) for name, each in times.items()}
+    found = pd.DataFrame(
+        {
+            "rank": rank[by_phase.first],
+            "phase": np.array(PHASE_NAMES)[phase[by_phase.first]],
+            **times,
+            "kernel_us": np.maximum(times["kernel_us"], 0),
+            "wall_us": sum(times[part] for part in STEP_PARTS),
+            "steps": by_phase.max(step_count),
+            "in_mean": by_phase.max(chosen["in_mean"].to_numpy(bool)[at]) > 0,
+        }
     )
+    found["free_share"] = np.clip((found["free_us"] / found["wall_us"]).to_numpy(), 0, 1)
+    return found[(found["wall_us"] > 0) | (found["kernel_us"] > 0)]
 
 
-def _weighted(chosen: pd.DataFrame) -> pd.DataFrame:
-    """Add how many `steps` of the same phase the rank has."""
-    return chosen.assign(
-        steps=chosen.groupby(["rank", "phase"], dropna=False)["step"].transform("size")
-    )
+def _in_steps(rows: pd.DataFrame, chosen: pd.DataFrame) -> tuple[pd.DataFrame, np.ndarray]:
+    """The rows of the `chosen` steps, and the position of each one's step."""
+    at = step_positions(rows, chosen)
+    return rows[at >= 0], at[at >= 0]
 
 
-def _in_steps(rows: pd.DataFrame, chosen: pd.DataFrame) -> pd.DataFrame:
-    return rows.merge(chosen[[*_KEY, "steps", "in_mean", "fused_waiting_us"]], on=_KEY)
-
-
-def _waiting(rows: pd.DataFrame) -> "pd.Series[float] | float":
-    """Each row's part of the time that its step waits inside fused kernels."""
-    if not rows["fused_waiting_us"].any():
-        return 0.0
-    share = rows["fused_us"] / rows.groupby(_KEY)["fused_us"].transform("sum")
-    return (share * rows["fused_waiting_us"]).fillna(0)
+def _waiting_us(fused_us: np.ndarray, at: np.ndarray, chosen: pd.DataFrame) -> np.ndarray:
+    """Each row's part of the time that its step, `at` in `chosen`, waits inside fused kernels."""
+    by_step = Groups(at)
+    of_step_us = by_step.sum(fused_us)[by_step.number]
+    share = np.divide(fused_us, of_step_us, out=np.zeros(len(at)), where=of_step_us > 0)
+    return np.nan_to_num(share * chosen["fused_waiting_us"].to_numpy()[at])
 
 
 def component_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     """Without the order of the kernels, only their types tell, and matmuls count as `other`."""
-    chosen = whole_steps(steps)
-    chosen = chosen.assign(steps=chosen.groupby("rank")["step"].transform("size"))
-    rows = _in_steps(digest.component_times, chosen)
-    rows["time"] = (rows["kernel_us"] - _waiting(rows)) / rows["steps"]
-    complete = digest.complete
+    chosen, complete = whole_steps(steps), digest.complete
+    (rows, at), by_rank = _in_steps(digest.component_times, chosen), Groups(chosen["rank"])
+    kernel_us = rows["kernel_us"] - _waiting_us(rows["fused_us"].to_numpy(), at, chosen)
+    rows = rows.assign(time=kernel_us / by_rank.sizes[by_rank.number[at]])
+
     if unordered := {*complete.totals["rank"].unique()} - {*rows["rank"].unique()}:
-        kernels = kernels_per_step(complete, chosen)
+        kernels = mean_step_kernels(complete, chosen)
         kernels = kernels[kernels["rank"].isin(unordered)]
         codes, types = pd.factorize(digest.kinds["op_type"])
         by_type = np.array([*map(component_of_type, types), Component.OTHER], np.int64)
@@ -89,17 +95,25 @@ def component_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
         rows = pd.concat([rows, kernels], ignore_index=True)
     if not rows["component"].any():
         return pd.DataFrame()
-    times = {"per_step_us": rows["time"]} | {
-        f"{name}_us": rows["time"].where(rows["phase"] == Phase[name.upper()])
-        for name in TRAINING_PHASES[:2]
+
+    rank, time, phase = (rows[name].to_numpy() for name in ("rank", "time", "phase"))
+    component = _COMPONENT_ORDER[rows["component"]]
+    groups = Groups(rank, component)
+    times = {
+        "per_step_us": time,
+        "forward_us": np.where(phase == Phase.FORWARD, time, np.nan),
+        "backward_us": np.where(phase == Phase.BACKWARD, time, np.nan),
     }
-    component = pd.Series(_COMPONENT_ORDER[rows["component"]], rows.index, name="component")
-    found = pd.DataFrame(times).groupby([rows["rank"], component]).sum(min_count=1).clip(lower=0)
-    found = found[found["per_step_us"] > 0].reset_index()
-    return found.assign(
-        component=np.array(COMPONENT_NAMES)[found["component"]],
-        share=found["per_step_us"] / found.groupby("rank")["per_step_us"].transform("sum"),
+    found = pd.DataFrame(
+        {
+            "rank": rank[groups.first],
+            "component": np.array(COMPONENT_NAMES)[component[groups.first]],
+            **{name: np.maximum(groups.sum(each), 0) for name, each in times.items()},
+        }
     )
+    by_rank = Groups(found["rank"])
+    found["share"] = found["per_step_us"] / by_rank.sum(found["per_step_us"])[by_rank.number]
+    return found[found["per_step_us"] > 0]
 
 
 def layer_table(digest: Digest, steps: pd.DataFrame, phases: pd.DataFrame) -> pd.DataFrame:
@@ -107,57 +121,70 @@ def layer_table(digest: Digest, steps: pd.DataFrame, phases: pd.DataFrame) -> pd
     rows = digest.layer_times
     if rows.empty:
         return pd.DataFrame()
-    chosen = keyed(comparable_steps(steps))
-    ends = pd.MultiIndex.from_frame(rows[_KEY]).isin(pd.MultiIndex.from_frame(chosen[_KEY]))
-    rows = rows[ends | (rows["step"] == INNER_STEPS)]
-    times = ["kernel_us", "fused_us", "moe_us", "wall_us"]
-    phase = pd.Series(_PHASE_ORDER[rows["phase"]], rows.index, name="phase")
-    sums = rows.groupby([rows["rank"], phase, rows["layer"]])[[*times, "steps"]].sum(min_count=1)
-    found = sums[times].div(sums["steps"], axis=0).reset_index()
-    found = found.assign(
-        phase=np.array(PHASE_NAMES)[found["phase"]],
-        feed_forward=np.where(found["moe_us"] > 0, "moe", "mlp"),
+    chosen = comparable_steps(steps)
+    rows = rows[(step_positions(rows, chosen) >= 0) | (rows["step"] == INNER_STEPS)]
+    phase = _PHASE_ORDER[rows["phase"]]
+    groups = Groups(rows["rank"], phase, rows["layer"])
+    step_count = groups.sum(rows["steps"])
+    found = pd.DataFrame(
+        {
+            **{name: rows[name].to_numpy()[groups.first] for name in ("rank", "layer")},
+            **{name: groups.sum(rows[name]) / step_count for name in (*_LAYER_TIMES, "fused_us")},
+            "phase": np.array(PHASE_NAMES)[phase[groups.first]],
+            "feed_forward": np.where(groups.sum(rows["moe_us"]) > 0, "moe", "mlp"),
+        }
     )
     found["excess_us"] = _excess(found)
     if steps["fused_waiting_us"].any():
-        waiting = chosen.assign(
-            phase=chosen["phase"].where(chosen["phase"].isin(SERVING_PHASES), "")
-        )
-        waiting_us = (
-            waiting.groupby(["rank", "phase"])["fused_waiting_us"].mean().rename("waiting_us")
-        )
-        own = found.assign(phase=found["phase"].where(found["phase"].isin(SERVING_PHASES), ""))
-        share = own["fused_us"] / own.groupby(["rank", "phase"])["fused_us"].transform("sum")
-        waited = own.join(waiting_us, on=["rank", "phase"])["waiting_us"] * share
-        found["kernel_us"] -= waited.fillna(0).clip(upper=found["fused_us"])
-
-    both = ["kernel_us", "wall_us"]
-    inside = found.groupby(["rank", "phase"])[both].sum(min_count=1)
-    whole = phases.astype({"rank": "int64"}).set_index(["rank", "phase"])[both]
-    rest = (whole - inside.reindex(whole.index, fill_value=0)).clip(lower=0).reset_index()
-    found = pd.concat([found, rest[rest["rank"].isin(found["rank"].unique())]], ignore_index=True)
-    order = found["phase"].map({name: at for at, name in enumerate(PHASE_NAMES)})
-    return found.iloc[np.lexsort((order, found["rank"]))]
+        found["kernel_us"] -= _layer_waiting_us(found, chosen)
+    found = pd.concat([found, _outside_layers(found, phases)], ignore_index=True)
+    order = pd.Index(PHASE_NAMES).get_indexer(pd.Index(found["phase"]))
+    return found.take(np.lexsort((order, found["rank"])))
 
 
-def _excess(layers: pd.DataFrame) -> "pd.Series[float]":
+def _layer_waiting_us(layers: pd.DataFrame, chosen: pd.DataFrame) -> "pd.Series[float]":
+    """Each layer's part of the time that its step waits inside fused kernels."""
+    keys = ["rank", "phase"]
+    # A server's phases are steps of their own. The phases of training share one.
+    steps, layers = (
+        rows.assign(phase=rows["phase"].where(rows["phase"].isin(SERVING_PHASES), ""))
+        for rows in (chosen, layers)
+    )
+    of_step = layers.join(steps.groupby(keys)["fused_waiting_us"].mean(), on=keys)
+    share = layers["fused_us"] / layers.groupby(keys)["fused_us"].transform("sum")
+    return (of_step["fused_waiting_us"] * share).fillna(0).clip(upper=layers["fused_us"])
+
+
+def _outside_layers(layers: pd.DataFrame, phases: pd.DataFrame) -> pd.DataFrame:
+    """What is left of each phase, on the ranks that have layers."""
+    rank, inside = phases["rank"].to_numpy("int64"), Groups(layers["rank"], layers["phase"])
+    keys = [layers[name].to_numpy()[inside.first] for name in ("rank", "phase")]
+    at = find_rows([rank, phases["phase"]], keys)
+    rest = {
+        name: np.maximum(phases[name].to_numpy() - np.append(inside.sum(layers[name]), 0)[at], 0)
+        for name in _LAYER_TIMES
+    }
+    return pd.DataFrame({"rank": rank, "phase": phases["phase"], **rest})[np.isin(rank, keys[0])]
+
+
+def _excess(layers: pd.DataFrame) -> np.ndarray:
     """Fused kernels are left out: the first layer's would hold the wait for a late rank."""
     limits = thresholds("model")["layers"]
-    equals = layers.groupby(["rank", "phase", "feed_forward"]).ngroup()
-    time = layers["kernel_us"] - layers["fused_us"]
-    usual = time.groupby(equals).transform("median")
-    differs = ((time - usual).abs() > limits["unusual_share"] * usual).groupby(equals)
-    count = differs.transform("size")
-    is_rare = differs.transform("sum") <= np.maximum(limits["most_unusual_share"] * count, 1)
+    equals = Groups(layers["rank"], layers["phase"], layers["feed_forward"])
+    time = (layers["kernel_us"] - layers["fused_us"]).to_numpy()
+    usual = pd.Series(time).groupby(equals.number).median().to_numpy()[equals.number]
+    unusual = equals.sum(np.abs(time - usual) > limits["unusual_share"] * usual)
+    is_rare = unusual <= np.maximum(limits["most_unusual_share"] * equals.sizes, 1)
+    stands_out = (is_rare & (equals.sizes >= limits["least_equals"]))[equals.number]
     is_slow = time > (1 + limits["unusual_share"]) * usual
-    return (time - usual).where(is_slow & is_rare & (count >= limits["least_equals"]))
+    return np.where(is_slow & stands_out, time - usual, np.nan)
 
 
 def serving_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     """The steps of all ranks, by phase and tokens."""
     if not steps["phase"].isin(SERVING_PHASES).any():
         return pd.DataFrame()
-    chosen = keyed(comparable_steps(steps))
+    chosen = comparable_steps(steps)
     chosen = chosen[chosen["phase"].isin(SERVING_PHASES) & (chosen["step_us"] > 0)]
     gaps = digest.phase_times.groupby(_KEY)["gap_us"].sum()
     drafts = digest.timeline.set_index(_KEY)["drafts"]

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ascend_assets.core.table import records
 from ascend_assets.profiling.digest.digest import Digest
-from ascend_assets.profiling.digest.kinds import counted_steps, kernels_per_step
-from ascend_assets.profiling.model.tables import TRAINING_PHASES
-from ascend_assets.profiling.steps.steps import whole_steps
+from ascend_assets.profiling.digest.kinds import counted_steps
+from ascend_assets.profiling.model.tables import MODEL, TRAINING_PHASES
+from ascend_assets.profiling.row_groups import Groups
+from ascend_assets.profiling.shared_results import mean_step_kernels
+from ascend_assets.profiling.steps.steps import step_positions, whole_steps
 from ascend_assets.profiling.structure.labels import Phase
-from ascend_assets.profiling.structure.marks import Mark, in_group, mark_of
+from ascend_assets.profiling.structure.marks import in_group, shows_training
 
 _PASSES = TRAINING_PHASES[:2]
 _GRAPH_SHARE = 0.5
@@ -24,59 +27,60 @@ def model_table(
     complete, chosen = digest.complete, whole_steps(steps)
     if complete.totals.empty:
         return pd.DataFrame()
-    kernels = kernels_per_step(complete, chosen)
+    workload, counted = _workload(digest, steps), counted_steps(complete)
+    recorded = {row["rank"]: row for row in records(digest.model)}
+    kernels = mean_step_kernels(complete, chosen)
     kernel_us = (kernels["total_us"] + kernels["waiting_us"]).groupby(kernels["rank"]).sum()
-    ranks = pd.DataFrame(index=pd.Index(complete.totals["rank"].unique(), name="rank")).sort_index()
-    ranks = ranks.join(digest.model.set_index("rank"))
-    in_mean = digest.timeline.merge(chosen[["rank", "step"]]).groupby("rank")
-    usual = in_mean[["passes", "drafts"]].median().round().reindex(ranks.index)
-    by_rank, workload = steps.groupby("rank"), workload_of(digest, steps)
-    attention, mlp = (ranks[f"recomputed_{half}"].fillna(0) for half in ("attention", "mlp"))
-    halves = {(True, True): "layer", (True, False): "attention", (False, True): "mlp"}
-    ranks = ranks.assign(
-        stage=by_rank["stage"].first(),
-        workload=workload,
+    in_mean = digest.timeline[step_positions(digest.timeline, chosen) >= 0]
+    usual = in_mean.groupby("rank")[["passes", "drafts"]].median().round().to_dict("index")
+    of_steps = _step_counts(steps)
+
+    rows = []
+    for rank in np.unique(complete.totals["rank"]).tolist():
         # A digest of the first release has no row in `digest.model`.
-        steps_from=ranks["steps_from"].fillna(
-            by_rank["step"].count().map(lambda count: "ids" if count else "none").astype("str")
-        ),
-        steps=by_rank.size().reindex(ranks.index, fill_value=0),
-        micro_batches=usual["passes"].where(usual["passes"] > 0)
-        if workload == "training"
-        else None,
-        drafts=usual["drafts"].where(usual["drafts"] > 0),
-        recomputed=np.array([*map(halves.get, zip(attention > 0, mlp > 0, strict=True))], object),
-        recomputed_layers=attention.clip(lower=mlp).where(attention + mlp > 0),
-        graph_mode=(ranks["graph_share"] >= _GRAPH_SHARE)
-        .astype("boolean")
-        .mask(ranks["graph_share"].isna()),
-        kernel_us=kernel_us,
-        certainty=ranks["certainty"].astype(object),
-    )
-    for rank, found in counted_steps(complete).items():
-        others_us = digest.of_rank(rank)[1].statistics_communication_us / found.steps
-        ranks.loc[rank, ["steps", "steps_from", "certainty"]] = (
-            found.steps,
-            found.found_from,
-            found.certainty,
-        )
-        ranks.loc[rank, ["layers", "moe_layers", "kernel_us"]] = pd.Series(
-            {
-                "layers": found.layers,
-                "moe_layers": found.moe_layers,
-                "kernel_us": kernel_us[rank] + others_us,
-            },
-            dtype=float,
-        )
+        row = {"rank": rank, "steps": 0, **of_steps.get(rank, {}), **recorded.get(rank, {})}
+        row |= {"workload": workload, "kernel_us": kernel_us.get(rank), **_options(row)}
+        passes, drafts = usual.get(rank, {"passes": 0, "drafts": 0}).values()
+        row["micro_batches"] = passes if passes > 0 and workload == "training" else None
+        row["drafts"] = drafts if drafts > 0 else None
+        if found := counted.get(rank):
+            row |= vars(found) | {"steps_from": found.found_from}
+            row["kernel_us"] += digest.of_rank(rank)[1].statistics_communication_us / found.steps
+        rows.append(row)
     if workload == "training" and (stages := _stage_count(digest, steps)) > 1 and len(phases):
-        ranks = _with_pipeline(ranks, stages, _pipeline_waits(digest, chosen), phases, layers)
-    return ranks.reset_index()
+        ranks = MODEL.frame(rows).astype(dict.fromkeys(("layers", "micro_batches"), float))
+        ranks = ranks.set_index(ranks["rank"].astype("int64"))
+        return _with_pipeline(ranks, stages, _pipeline_waits(digest, chosen), phases, layers)
+    return pd.DataFrame(rows, dtype=object)
 
 
-def workload_of(digest: Digest, steps: pd.DataFrame) -> str | None:
+def _step_counts(steps: pd.DataFrame) -> dict[int, dict[str, Any]]:
+    """By rank: its stage, how many steps it has, and whether they have ids."""
+    by_rank = Groups(steps["rank"])
+    ranks, stages = (steps[name].array[by_rank.first] for name in ("rank", "stage"))
+    ids = by_rank.sum(steps["step"].notna())
+    return {
+        rank: {"stage": stage, "steps": count, "steps_from": "ids" if numbered else "none"}
+        for rank, stage, count, numbered in zip(ranks, stages, by_rank.sizes, ids, strict=True)
+    }
+
+
+def _options(row: Mapping[str, Any]) -> dict[str, Any]:
+    """What a row of `digest.model` shows of recomputation and graph mode."""
+    attention, mlp = (row.get(f"recomputed_{half}") or 0 for half in ("attention", "mlp"))
+    halves = {(True, True): "layer", (True, False): "attention", (False, True): "mlp"}
+    graph_share = row.get("graph_share")
+    return {
+        "recomputed": halves.get((attention > 0, mlp > 0)),
+        "recomputed_layers": max(attention, mlp) or None,
+        "graph_mode": None if graph_share is None else graph_share >= _GRAPH_SHARE,
+    }
+
+
+def _workload(digest: Digest, steps: pd.DataFrame) -> str | None:
     """`training`, `inference`, or None if the kernels do not say."""
     types = digest.kinds["op_type"].dropna().unique()
-    if any(in_group(each, "backward") or mark_of(each) is Mark.OPTIMIZER for each in types):
+    if shows_training(types):
         return "training"
     infers = steps["phase"].notna().any() or any(in_group(each, "inference") for each in types)
     return "inference" if infers else None
@@ -110,36 +114,25 @@ def _with_pipeline(
     layers: pd.DataFrame,
 ) -> pd.DataFrame:
     """The pipeline runs until its last stage ends its backward pass. Otherwise it is a bubble."""
-    passes = (
-        phases[phases["phase"].isin(_PASSES)]
-        .groupby("rank")[["wall_us", "kernel_us"]]
-        .sum(min_count=1)
-    )
-    passes = passes.reindex(ranks.index)
+    by_rank = phases[phases["phase"].isin(_PASSES)].groupby("rank")
+    passes = by_rank[["wall_us", "kernel_us"]].sum(min_count=1).reindex(ranks.index)
     span_us = (passes["wall_us"] + waits.reindex(ranks.index).fillna(0)).max()
     ranks = ranks.assign(
         pipeline_wait_us=waits,
         bubble=(1 - passes["wall_us"] / span_us).clip(0, 1),
         theoretical_bubble=(stages - 1) / (ranks["micro_batches"] + stages - 1),
     )
-    in_layers = (
-        layers[layers["layer"].notna()].groupby("rank")["kernel_us"].sum().reindex(ranks.index)
-    )
+    in_layers = layers.dropna(subset="layer").groupby("rank")["kernel_us"].sum()
+    in_layers = in_layers.reindex(ranks.index)
     costs = pd.DataFrame(
         {"layers": ranks["layers"], "inside": in_layers, "outside": passes["kernel_us"] - in_layers}
     )
     costs = costs.dropna().groupby(ranks["stage"]).median()
     if len(costs) < stages:
         return ranks
-    split = _balanced_split(costs.to_dict("records"))
-    return ranks.assign(
-        balanced_layers=ranks["stage"].map(
-            dict(zip(costs.index, (n for n, _ in split), strict=True))
-        ),
-        balanced_us=ranks["stage"].map(
-            dict(zip(costs.index, (us for _, us in split), strict=True))
-        ),
-    )
+    columns = ["balanced_layers", "balanced_us"]
+    split = pd.DataFrame(_balanced_split(costs.to_dict("records")), costs.index, columns)
+    return ranks.drop(columns=columns).join(split, on="stage")
 
 
 def _balanced_split(stages: Sequence[Mapping[Any, float]]) -> list[tuple[int, float]]:

@@ -4,56 +4,66 @@ A rank is slow when its compute time stands out, or when one operator's does. Th
 a fault that the ordinary differences between cards would hide in the total.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import pandas as pd
 
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.digest.kinds import is_type
+from ascend_assets.profiling.row_groups import Groups
 from ascend_assets.profiling.shapes.decoding import family_of
-from ascend_assets.profiling.steps.steps import whole_steps
+from ascend_assets.profiling.shared_results import once_per_run
+from ascend_assets.profiling.steps.steps import step_positions, whole_steps
 from ascend_assets.profiling.work.measure import has_type
 from ascend_assets.profiling.work.ranks import RankWork, rank_work
 
 
 def straggler_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     """One row per slow rank, the slowest first."""
-    if len(digest.ranks) < 2:
+    stages = [
+        slow.assign(stage=own["stage"].iloc[0])
+        for own, given in work_by_stage(digest, whole_steps(steps))
+        if len(slow := _stage_stragglers(given, own))
+    ]
+    if not stages:
         return pd.DataFrame()
-    compared = shared_steps(digest, whole_steps(steps))
-    if compared.empty:
-        return pd.DataFrame()
-    found = pd.concat(
-        _stage_stragglers(digest, stage_steps).assign(stage=stage)
-        for stage, stage_steps in compared.groupby("stage")
-    )
-    if found.empty:
-        return pd.DataFrame()
+    found = pd.concat(stages)
     found = found.join(digest.ranks[["host", "device"]]).rename_axis("rank").reset_index()
     found["host_id"] = [digest.of_rank(rank)[0].info.host_id for rank in found["rank"]]
     return found.sort_values(["excess_us", "rank"], ascending=[False, True])
 
 
-def shared_steps(digest: Digest, whole: pd.DataFrame) -> pd.DataFrame:
-    """The complete steps that all ranks of a stage have, with their `work_us`."""
-    # The time of a kernel that is fused with communication includes waiting for peers.
-    rows, fused = digest.step_totals, is_type(digest.kinds, "communicating").to_numpy()
-    waiting = rows["total_us"] * fused[rows["kind"]]
-    sums = rows.assign(waiting_us=waiting).groupby(["rank", "step"])[["total_us", "waiting_us"]]
-    whole = whole.join(sums.sum(), on=["rank", "step"])
-    work = whole["total_us"] - whole["waiting_us"]
+@once_per_run
+def work_by_stage(digest: Digest, whole: pd.DataFrame) -> list[tuple[pd.DataFrame, RankWork]]:
+    """For each stage of several ranks: the steps that they all have, and their work in those."""
+    if len(digest.ranks) < 2 or whole.empty:
+        return []
+    work_us = _work_us(digest, whole)
+    whole = whole.assign(work_us=work_us)[work_us > 0]
+    stage, step = Groups(whole["stage"]), Groups(whole["stage"], whole["step"])
+    ranks = stage.nunique(whole["rank"])[stage.number]
+    shared = step.sizes[step.number] == ranks
+    compared = (ranks > 1) & (shared | (stage.sum(shared) == 0)[stage.number])
+    stages = (whole[compared & (stage.number == at)] for at in np.unique(stage.number[compared]))
+    return [(own, rank_work(digest, own)) for own in stages]
+
+
+def _work_us(digest: Digest, whole: pd.DataFrame) -> np.ndarray:
+    """Each step's compute time. That of a kernel fused with communication includes waiting."""
+    rows = digest.step_totals
+    fused = is_type(digest.kinds, "communicating").to_numpy()[rows["kind"]]
+    at, total_us = step_positions(rows, whole) + 1, rows["total_us"].to_numpy()
+    kernel_us = np.bincount(at, total_us * ~fused, len(whole) + 1)[1:]
     # Step times ignore the name filter, and include the waiting inside fused kernels.
-    if not digest.filter.by_name and not waiting.any():
-        work = whole["computing_us"].fillna(work)
-    whole = whole.assign(work_us=work)[work > 0]
-
-    ranks = whole.groupby("stage")["rank"].transform("nunique")
-    shared = whole.groupby(["stage", "step"])["rank"].transform("size") == ranks
-    return whole[(ranks > 1) & (shared | ~shared.groupby(whole["stage"]).transform("any"))]
+    if digest.filter.by_name or total_us[fused].any():
+        return kernel_us
+    return np.where(whole["computing_us"].isna(), kernel_us, whole["computing_us"])
 
 
-def _stage_stragglers(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
-    limits, given = thresholds("findings")["straggler"], rank_work(digest, steps)
+def _stage_stragglers(given: RankWork, steps: pd.DataFrame) -> pd.DataFrame:
+    limits = thresholds("findings")["straggler"]
     work, times, calls = _at_the_same_work(given, steps)
     mean = work.mean(axis=1)
     few = len(mean) < limits["ranks_for_spread"]
@@ -92,20 +102,39 @@ def _at_the_same_work(
     The third result has the calls per step of each type.
     """
     work = steps.pivot(index="rank", columns="step", values="work_us")
-    rows, columns = given.kernels, ["total_us", "expected_us", "calls"]
+    rows = given.kernels
     if rows.empty:
         return work, pd.DataFrame(), pd.Series()
     known = rows[rows["known"]]
-    by_type = known.groupby(["rank", "op_type"])[columns].sum()
-    by_type = by_type.div(work.count(axis=1), axis=0, level="rank")
-    times, expected, calls = (by_type[name].unstack() for name in columns)
+    step_count = work.count(axis=1).loc[known["rank"]].to_numpy()
+    times, expected, calls = _sums_by_rank(
+        known,
+        "op_type",
+        *(known[name] / step_count for name in ("total_us", "expected_us", "calls")),
+    )
     if not given.is_known:
         return work, times.fillna(0), calls.max()
-    every, timed = (each.groupby(["rank", "step"])[columns].sum() for each in (rows, known))
-    usual_us = every["expected_us"].groupby("step").transform("mean")
-    factor = timed["total_us"] / timed["expected_us"] * usual_us / every["total_us"]
-    work = work * factor.unstack().reindex_like(work).fillna(np.nan if given.varies else 1)
+    total_us, expected_us = rows["total_us"], rows["expected_us"]
+    every_us, due_us, timed_us, timed_due_us = _sums_by_rank(
+        rows,
+        "step",
+        total_us,
+        expected_us,
+        *(t.where(rows["known"]) for t in (total_us, expected_us)),
+    )
+    factor = timed_us / timed_due_us * due_us.mean() / every_us
+    work = work * factor.reindex_like(work).fillna(np.nan if given.varies else 1)
     return work.dropna(how="all"), (times / expected).fillna(1) * expected.mean(), calls.max()
+
+
+def _sums_by_rank(rows: pd.DataFrame, by: str, *values: pd.Series) -> Iterator[pd.DataFrame]:
+    """The sums of each of `values`, with a row per rank and a column per value of `by`."""
+    (row, ranks), (column, labels) = (pd.factorize(rows[key], sort=True) for key in ("rank", by))
+    cells = Groups(row, column)
+    for each in values:
+        sums = np.full((len(ranks), len(labels)), np.nan)
+        sums[row[cells.first], column[cells.first]] = cells.sum(each)
+        yield pd.DataFrame(sums, ranks, labels)
 
 
 def _lost_to_overlap(steps: pd.DataFrame, peers: pd.Index) -> "pd.Series[float]":

@@ -6,6 +6,7 @@ came last waited for nobody, so the shortest duration is the transfer. That hold
 of the group was read, since a missing one may be the one that came last.
 """
 
+import re
 from collections.abc import Collection
 
 import numpy as np
@@ -17,11 +18,12 @@ from ascend_assets.captures.capture import CaptureInfo
 from ascend_assets.captures.rows.kernel_rows import NO_STEP
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.digest import Digest, once_per_digest
+from ascend_assets.profiling.row_groups import Groups
 from ascend_assets.profiling.structure.marks import POINT_TO_POINT
 
 # hcom_allReduce__586_0_1: the type, the last three digits of the group's id, the call's number.
 _NAME = r"^(?P<type>.*?[A-Za-z]_?)_(?P<tag>\d+)_(?P<number>\d+(?:_\d+)*)$"
-_ON_ONE_RANK = ["rank", "step", "name", "repeat"]
+_ON_ONE_RANK = ["rank", "shared_step", "name", "repeat"]
 _VENDOR = ["group", "transit_us", "wait_us", "megabytes"]
 _TAG_DIGITS = 3
 _RANKS_FOR_TWO_GROUPS = 4
@@ -36,30 +38,28 @@ def collective_calls(digest: Digest) -> pd.DataFrame:
     `is_complete` says whether every rank of its group has one.
     """
     calls = _with_groups(_calls(digest), digest)
-    duration = calls["duration_us"]
-    transit = calls["transit_us"].where(calls["transit_us"] > 0)
-    timed = transit.notna()
-
     call, is_complete = _match_across_ranks(calls, digest)
-    call_id = call.where(is_complete & call.duplicated(keep=False))
-    shortest = duration.groupby(call_id).transform("min")
-    # A peer's timed transfer is better than the shortest call, which includes set-up time.
-    peers_transfer = transit.groupby(call_id).transform("max").fillna(shortest).clip(upper=shortest)
-    transfer = transit.fillna(peers_transfer).clip(upper=duration)
+    duration, transit, wait = (calls[f"{n}_us"].to_numpy() for n in ("duration", "transit", "wait"))
+    timed = transit > 0
+    transit = np.where(timed, transit, np.nan)
 
+    by_call = Groups(call)
+    has_peers = is_complete & (by_call.sizes > 1)[by_call.number]
+    shortest = np.where(has_peers, by_call.min(duration)[by_call.number], np.nan)
+    # A peer's timed transfer is better than the shortest call, which includes set-up time.
+    of_peers = np.where(has_peers, np.fmin(by_call.max(transit)[by_call.number], shortest), np.nan)
+    transfer = np.minimum(np.where(timed, transit, of_peers), duration)
     lead = duration - shortest
-    by_ranks = ~timed & lead.notna()
-    waiting = calls["wait_us"].where(timed | (calls["wait_us"] > 0)).mask(by_ranks, lead)
-    waiting = waiting.clip(upper=duration - transfer.fillna(0))
+    by_ranks = ~timed & ~np.isnan(lead)
+    waiting = np.select([by_ranks, timed | (wait > 0)], [lead, wait], np.nan)
     return calls.assign(
-        step=calls["own_step"].fillna(calls["step"]).astype("int64"),
         call=call,
         is_complete=is_complete,
         transfer_us=transfer,
-        waiting_us=waiting,
+        waiting_us=np.minimum(waiting, duration - np.nan_to_num(transfer)),
         lead_us=lead,
         by_ranks=by_ranks,
-        by_profiler=~by_ranks & (timed | waiting.notna()),
+        by_profiler=~by_ranks & (timed | ~np.isnan(waiting)),
     )
 
 
@@ -73,70 +73,70 @@ def _calls(digest: Digest) -> pd.DataFrame:
         names = vendor["name"].dropna().unique()
         vendor = vendor[vendor["name"].isin(list(filter(digest.filter.keeps_name, names)))]
     # op_summary has no step ids, even where communication.json has.
-    unnumbered = digest.timeline.loc[digest.timeline["step"] == NO_STEP, "rank"]
-    unnumbered = vendor["rank"].isin([*unnumbered, *inferred])
-    vendor = vendor.assign(step=vendor["step"].mask(unnumbered, NO_STEP))
-    # Ranks may not agree on the number of an inferred step, so calls are matched without it.
-    own_step = kernels["step"]
-    kernels = kernels.assign(step=own_step.mask(kernels["rank"].isin(inferred), NO_STEP))
-
-    kernels, vendor = _numbered(kernels).assign(own_step=own_step), _numbered(vendor)
+    unnumbered = digest.timeline["rank"][digest.timeline["step"] == NO_STEP]
+    kernels, vendor = _numbered(kernels, inferred), _numbered(vendor, [*unnumbered, *inferred])
     both = kernels.merge(vendor[[*_ON_ONE_RANK, *_VENDOR]], how="left", on=_ON_ONE_RANK)
-    alone = vendor[~vendor["rank"].isin(kernels["rank"]) & vendor["elapsed_us"].notna()]
-    return pd.concat([both, alone.rename(columns={"elapsed_us": "duration_us"})], ignore_index=True)
+    alone = ~vendor["rank"].isin(kernels["rank"]) & vendor["elapsed_us"].notna()
+    if not alone.any():
+        return both
+    vendor = vendor.assign(step=vendor["shared_step"], duration_us=vendor["elapsed_us"])
+    return pd.concat([both, vendor[alone]], ignore_index=True)
 
 
-def _numbered(calls: pd.DataFrame) -> pd.DataFrame:
-    """Add `repeat`, which numbers the calls that share a name, as in a replayed graph."""
+def _numbered(calls: pd.DataFrame, without_ids: list[int]) -> pd.DataFrame:
+    """Add `shared_step` and `repeat`, which numbers the calls of one name, as a graph replays them.
+
+    Ranks may not agree on the number of an inferred step, so their calls are matched without it.
+    """
     calls = calls.sort_values("start_ns", kind="stable")
-    return calls.assign(repeat=calls.groupby(_ON_ONE_RANK[:-1], dropna=False).cumcount())
+    step = np.where(np.isin(calls["rank"], without_ids), NO_STEP, calls["step"])
+    alike = Groups(calls["rank"], step, calls["name"]).number
+    return calls.assign(shared_step=step, repeat=calls.groupby(alike).cumcount())
 
 
 def _with_groups(calls: pd.DataFrame, digest: Digest) -> pd.DataFrame:
     """Add each call's type, tag and number from its name, and its group."""
-    parts = pc.extract_regex(pa.array(calls["name"], pa.large_string()), _NAME)
+    name_code, names = pd.factorize(calls["name"], use_na_sentinel=False)
+    parts = pc.extract_regex(pa.array(names, pa.large_string()), _NAME).take(name_code)
     op_type, tag, number = (
         pd.Series(pc.struct_field(parts, name), index=calls.index, dtype="str")
         for name in ("type", "tag", "number")
     )
     op_type = calls["op_type"].fillna(op_type).fillna(calls["name"]).fillna("N/A")
-    type_code, types = pd.factorize(op_type)
     calls = calls.assign(
         op_type=op_type,
         tag=tag,
         number=number.fillna(calls["name"]),
-        point_to_point=np.asarray(types.str.contains(POINT_TO_POINT), bool)[type_code],
+        point_to_point=_matching(op_type, POINT_TO_POINT),
     )
-    return calls.assign(group=_group_ids(calls, digest))
+    return calls.assign(group=_group_ids(calls, digest)) if calls["group"].hasnans else calls
 
 
-def _match_across_ranks(
-    calls: pd.DataFrame, digest: Digest
-) -> tuple["pd.Series[float]", "pd.Series[bool]"]:
+def _matching(op_types: "pd.Series[str]", pattern: str) -> np.ndarray:
+    code, types = pd.factorize(op_types)
+    return np.array([bool(re.search(pattern, each)) for each in types], bool)[code]
+
+
+def _match_across_ranks(calls: pd.DataFrame, digest: Digest) -> tuple[np.ndarray, np.ndarray]:
     """An id that all ranks share for one call, or NaN, and whether no rank of it is missing."""
-    type_code, types = pd.factorize(calls["op_type"])
-    paired = calls["point_to_point"]
-    group = pd.Series(pd.factorize(calls["group"])[0], calls.index)
+    rank, paired = calls["rank"].to_numpy(), calls["point_to_point"].to_numpy()
+    group, number, op_type = (pd.factorize(calls[n])[0] for n in ("group", "number", "op_type"))
     # A send matches a receive, so their types are left out of the key.
-    keys = [group, calls["step"], pd.factorize(calls["number"])[0], np.where(paired, -1, type_code)]
-    name = calls.groupby(keys).ngroup()
-    call_id = calls.groupby([name, calls["repeat"]]).ngroup()
-
-    repeats = calls["repeat"].groupby([name, calls["rank"]]).transform("size").groupby(name)
-    present = calls["rank"].groupby(call_id).transform("nunique")
-    members = calls["rank"].groupby(group).transform("nunique")
-    complete = calls["group"].isin(_complete_groups(calls, digest)) & (present == members)
-    certain = calls["group"].notna() & (repeats.transform("min") == repeats.transform("max"))
-
-    # In a longer pipeline the stages number their calls differently, and no row names the peer.
-    longest_pipeline = max(
-        (len(c.info.groups.get("pp", ())) for c, _ in digest.captures), default=0
-    )
-    direction = types.str.contains("(?i)send").astype(int) - types.str.contains("(?i)recv|receive")
-    directions = pd.Series(np.asarray(direction)[type_code], calls.index).groupby(call_id)
-    pair = (members == 2) & (longest_pipeline <= 2) & (directions.transform("sum") == 0)
-    certain &= pair | ~paired
-    return call_id.astype(float).where(certain), complete & certain
+    name = Groups(group, calls["shared_step"], number, np.where(paired, -1, op_type))
+    call, on_rank = Groups(name.number, calls["repeat"]), Groups(name.number, rank)
+    repeats, by_group = on_rank.sizes[on_rank.number], Groups(group)
+    members = by_group.nunique(rank)[by_group.number]
+    certain = (group >= 0) & (name.min(repeats) == name.max(repeats))[name.number]
+    if paired.any():
+        # In a longer pipeline the stages number their calls differently, and no row names the peer.
+        longest = max(len(capture.info.groups.get("pp", ())) for capture, _ in digest.captures)
+        sends, receives = (
+            _matching(calls["op_type"], f"(?i){n}") for n in ("send", "recv|receive")
+        )
+        is_balanced = (call.sum(sends) == call.sum(receives))[call.number]
+        certain &= ~paired | ((members == 2) & (longest <= 2) & is_balanced)
+    complete = _all_members_read(calls, digest) & (call.nunique(rank)[call.number] == members)
+    return np.where(certain, call.number, np.nan), complete & certain
 
 
 def _group_ids(calls: pd.DataFrame, digest: Digest) -> "pd.Series[str]":
@@ -160,15 +160,17 @@ def _group_ids(calls: pd.DataFrame, digest: Digest) -> "pd.Series[str]":
     return group.mask(recorded.isna() & group.isin(mixed))
 
 
-def _complete_groups(calls: pd.DataFrame, digest: Digest) -> list[str]:
-    """The groups in `calls` for which the calls of every member were certainly read."""
-    unread = _unread_ranks(calls, digest)
+def _all_members_read(calls: pd.DataFrame, digest: Digest) -> np.ndarray:
+    """For each call, whether the calls of every member of its group were certainly read."""
+    if not (unread := _unread_ranks(calls, digest)):
+        return np.ones(len(calls), bool)
     members = calls[["group", "rank"]].drop_duplicates().groupby("group")["rank"].agg(set)
-    return [
-        str(group)
+    complete = [
+        group
         for group, seen in members.items()
-        if not unread or _is_complete(str(group), seen, unread, digest.of_rank(min(seen))[0].info)
+        if _is_complete(str(group), seen, unread, digest.of_rank(min(seen))[0].info)
     ]
+    return calls["group"].isin(complete).to_numpy()
 
 
 def _recorded_ids(calls: pd.DataFrame, digest: Digest) -> "pd.Series[str]":
@@ -189,7 +191,7 @@ def _end_together(calls: pd.DataFrame, hosts: "pd.Series[str]") -> bool:
     """Whether the ranks finish their calls at the same time, as ranks of one group do."""
     limits = thresholds("findings")["same_group"]
     start_us = (calls["start_ns"] - calls["start_ns"].min()).astype(float) / 1000
-    call = calls.groupby(["step", "name", "repeat"], dropna=False).ngroup()
+    call = calls.groupby(["shared_step", "name", "repeat"], dropna=False).ngroup()
     ends = (start_us + calls["duration_us"]).groupby([calls["rank"], call]).first().unstack()
     reference = ends.count(axis=1).idxmax()
     later = ends - ends.loc[reference]

@@ -7,13 +7,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import islice
-from typing import NamedTuple, cast
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from ascend_assets.core.resources import thresholds
-from ascend_assets.profiling.digest.digest import Digest, once_per_digest
+from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.digest.kinds import is_type
 from ascend_assets.profiling.host.timelines import HostEvents
 from ascend_assets.profiling.ranks.transfer_and_wait import collective_calls
@@ -22,7 +22,9 @@ from ascend_assets.profiling.replay.graph import Graph
 from ascend_assets.profiling.replay.launches import HostStep
 from ascend_assets.profiling.replay.meetings import UNMATCHED, Arrivals, find_meetings
 from ascend_assets.profiling.replay.rank_steps import NO_CALL, RankStep, StepReader
-from ascend_assets.profiling.steps.steps import whole_steps
+from ascend_assets.profiling.row_groups import Groups
+from ascend_assets.profiling.shared_results import once_per_run
+from ascend_assets.profiling.steps.steps import step_positions, whole_steps
 
 _REPEATS = 3
 _CELLS_AT_ONCE = 2_000_000
@@ -149,8 +151,11 @@ class Replay:
 
     def by_rank(self, of_parts: np.ndarray) -> np.ndarray:
         """The mean over each rank's steps, in order of rank."""
-        _, which, counts = np.unique(self.ranks, return_inverse=True, return_counts=True)
-        return np.asarray(np.bincount(which, of_parts) / counts)
+        return self._rank_groups.mean(of_parts)
+
+    @cached_property
+    def _rank_groups(self) -> Groups:
+        return Groups(self.ranks)
 
     def savings(self, scenarios: Iterable[np.ndarray]) -> list[float]:
         """How much shorter the step is with each of these `Scenario.lengths`."""
@@ -205,20 +210,9 @@ class Scenario:
         return np.where(np.isinf(self._weights), -np.inf, lengths)
 
 
+@once_per_run
 def replay_of(digest: Digest, steps: pd.DataFrame, host: HostEvents) -> Replay | Refusal:
-    """It is built once for all the tables that need it."""
-    key, last = repr(thresholds("replay")), _last_replay(digest)
-    if last.get("key") != key or last["host"] is not host:
-        last.update(replay=_checked(_build(digest, steps, host)), key=key, host=host)
-    return cast(Replay | Refusal, last["replay"])
-
-
-@once_per_digest
-def _last_replay(_: Digest) -> dict[str, object]:
-    return {}
-
-
-def _checked(replay: Replay | Refusal) -> Replay | Refusal:
+    replay = _build(digest, steps, host)
     if isinstance(replay, Refusal):
         return replay
     if len(replay.graph.levels) > thresholds("replay")["longest_chain"]:
@@ -251,18 +245,9 @@ def _build(digest: Digest, steps: pd.DataFrame, host: HostEvents) -> Replay | Re
 
 def _lacks_rows(digest: Digest, chosen: pd.DataFrame) -> bool:
     """Whether a kernel table has less compute than the profiler measured. That looks like gaps."""
-    ours, theirs = (
-        dict(
-            zip(
-                zip(rows["rank"].tolist(), rows["step"].tolist(), strict=True),
-                rows["computing_us"].tolist(),
-                strict=True,
-            )
-        )
-        for rows in (digest.timeline, chosen)
-    )
-    share = thresholds("health")["least_computing_share"]
-    return any(ours[key] < share * theirs[key] for key in ours.keys() & theirs.keys())
+    at = step_positions(digest.timeline, chosen)
+    least_us = thresholds("health")["least_computing_share"] * chosen["computing_us"].to_numpy()
+    return bool((digest.timeline["computing_us"].to_numpy() < least_us[at])[at >= 0].any())
 
 
 @dataclass
@@ -349,20 +334,12 @@ class _Builder:
         unsized = len(transfers.row) and not any(each.world_size or each.groups for each in infos)
         absent = max(each.world_size or 0 for each in infos) > len(set(ranks.tolist()))
         is_whole = in_replay.all() and transfers.is_whole.all()
+        op_types = self.digest.kinds["op_type"].to_numpy(object, na_value=None)
         return Replay(
             *(self.parts, rows, transfers, edges, graph, work, Ends(first, times, last, gain_us)),
-            op_types=np.array(
-                [
-                    *(
-                        each if isinstance(each, str) else None
-                        for each in self.digest.kinds["op_type"].tolist()
-                    ),
-                    None,
-                ],
-                object,
-            ),
-            measured_us=_slowest_mean(of_rank, step_us),
-            sampled_us=_slowest_mean(of_rank[is_replayed], step_us[is_replayed]),
+            op_types=np.array([*op_types, None], object),
+            measured_us=float(Groups(of_rank).mean(step_us).max()),
+            sampled_us=float(Groups(of_rank[is_replayed]).mean(step_us[is_replayed]).max()),
             has_all_steps=bool(is_replayed[in_replay].all()),
             is_bound=bool(unlisted or unsized or absent or not is_whole),
         )
@@ -375,9 +352,8 @@ class _Builder:
             np.concatenate, zip(*self.arrivals, strict=True)
         )
         known = self.digest.ranks.loc[ranks]
-        clock = pd.factorize(
-            known["host"].fillna(pd.Series(ranks, ranks).astype("str")).to_numpy()
-        )[0]
+        hosts = known["host"].fillna(pd.Series(ranks, ranks).astype("str"))
+        clock = pd.factorize(hosts.to_numpy())[0]
         named = dict(_call_columns(calls, at))
         if (is_fused := at == NO_CALL).any():
             stage = chosen.groupby("rank")["stage"].first()[ranks].to_numpy(np.int64)
@@ -427,11 +403,6 @@ def _call_columns(calls: pd.DataFrame, at: np.ndarray) -> Iterator[tuple[str, np
         yield name, np.append(np.asarray(columns[name], last.dtype), last)[at]
 
 
-def _slowest_mean(ranks: np.ndarray, times: np.ndarray) -> float:
-    _, which, counts = np.unique(ranks, return_inverse=True, return_counts=True)
-    return float((np.bincount(which, times) / counts).max())
-
-
 def replay_table(digest: Digest, steps: pd.DataFrame, host: HostEvents) -> pd.DataFrame:
     """One row: how well the replay matches the measured step, or why there is no replay."""
     replay = replay_of(digest, steps, host)
@@ -445,9 +416,7 @@ def replay_table(digest: Digest, steps: pd.DataFrame, host: HostEvents) -> pd.Da
             "error_share": abs(replay.replayed_us / replay.measured_us - 1),
             "steps": replay.steps,
             "ranks": len(set(replay.ranks.tolist())),
-            "ranks_with_launches": len(
-                {each.rank for each in replay.parts if each.has_launch_edges}
-            ),
+            "ranks_with_launches": len({e.rank for e in replay.parts if e.has_launch_edges}),
             "is_bound": replay.is_bound,
         }
     return pd.DataFrame([row], dtype=object)

@@ -4,6 +4,7 @@
 """
 
 from collections import Counter
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -12,12 +13,12 @@ import pandas as pd
 from ascend_assets.captures.rows.kernel_rows import NO_STEP
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.digest import Digest, once_per_digest
+from ascend_assets.profiling.row_groups import Groups, find_rows
 from ascend_assets.profiling.steps.tables import SHARES, STEP_PARTS
 from ascend_assets.profiling.structure.labels import SERVING_PHASES, Phase
 
 _KEY = ["rank", "step"]
 _TIMES = [*STEP_PARTS, "communication_us"]
-_PEER_KEYS = ["stage", "step"]
 _STEP_PHASES = {phase.value: phase.label for phase in Phase if phase is not Phase.OTHER}
 # The verdicts are tested in this order.
 _SHARE_OF_VERDICT = {
@@ -29,33 +30,57 @@ _SHARE_OF_VERDICT = {
 
 def step_table(digest: Digest) -> pd.DataFrame:
     """The vendor's step times where it gave them, else those of the kernel intervals."""
-    ours = digest.timeline.set_index(_KEY)
-    vendor = _comparable_vendor_steps(digest).drop_duplicates(_KEY).set_index(_KEY)
-    steps = vendor[_TIMES].combine_first(ours[_TIMES]).sort_index()
-    from_vendor = steps.index.isin(vendor.index)
-    steps["source"] = np.where(from_vendor, "step_trace_time", "kernel_intervals")
-    steps = steps.join(ours[["kernels", "phase", "tokens", "cut"]]).reset_index()
-    steps = steps.assign(
-        phase=steps["phase"].map(_STEP_PHASES),
-        tokens=steps["tokens"].where(steps["tokens"] > 0),
-        inferred=steps["rank"].isin(digest.inferred_ranks),
-    )
-    # A step that only the vendor lists, on a rank whose kernels we have, launched nothing.
-    steps.loc[steps["kernels"].isna() & steps["rank"].isin(digest.timeline["rank"]), "kernels"] = 0
-    steps["step_us"] = steps[list(STEP_PARTS)].sum(axis=1, skipna=False)
-    steps["source"] = steps["source"].where(steps["step_us"].notna())
-    steps["whole"] = _whole(steps, digest) & ~_lost_kernels(steps, ours, digest)
-    # In a truncated table, missing kernels would look like idle time.
-    unknown = steps["rank"].isin(digest.cut_ranks) & ~steps["whole"]
-    unknown &= steps["source"] == "kernel_intervals"
-    steps.loc[unknown, [*_TIMES, "step_us", "source"]] = None
+    steps = _measured_steps(digest)
+    steps["whole"] = _whole(steps, digest)
+    if digest.cut_ranks:
+        _mark_lost_kernels(steps, digest)
     is_last = ~steps["rank"].duplicated(keep="last")
     if digest.filter.steps:
         steps = steps[steps["step"].isin(digest.filter.steps)]
     steps = _with_fused_waiting(steps.assign(in_mean=_in_mean(steps, is_last)), digest)
-    steps = steps.join(digest.ranks[["host", "device"]], on="rank")
-    steps["stage"] = steps["rank"].map(stages(digest, steps[steps["whole"]]))
-    return steps.assign(step=steps["step"].where(steps["step"] != NO_STEP))
+    at = digest.ranks.index.get_indexer(pd.Index(steps["rank"]))
+    return steps.assign(
+        **{name: digest.ranks[name].array[at] for name in ("host", "device")},
+        stage=_stages(digest, steps).to_numpy()[at],
+        step=np.where(steps["step"] == NO_STEP, np.nan, steps["step"]),
+    )
+
+
+def _measured_steps(digest: Digest) -> pd.DataFrame:
+    """Each step that the vendor or the kernels have. `own_computing_us` is from the kernels."""
+    vendor = _comparable_vendor_steps(digest)[[*_KEY, *_TIMES]].drop_duplicates(_KEY)
+    rows = vendor.merge(digest.timeline, how="outer", on=_KEY, suffixes=("", "_own"), sort=True)
+    rank, kernels, tokens = (rows[name].to_numpy() for name in ("rank", "kernels", "tokens"))
+    times = {name: rows[name].fillna(rows[f"{name}_own"]).to_numpy() for name in _TIMES}
+    step_us = sum(times[part] for part in STEP_PARTS)
+    source = np.where(rows["computing_us"].notna(), "step_trace_time", "kernel_intervals")
+    # A step that only the vendor lists, on a rank whose kernels we have, launched nothing.
+    is_empty = np.isnan(kernels) & np.isin(rank, digest.timeline["rank"])
+    return pd.DataFrame(
+        {
+            "rank": rank,
+            "step": rows["step"],
+            **times,
+            "step_us": step_us,
+            "source": pd.Series(source).mask(np.isnan(step_us)),
+            "kernels": np.where(is_empty, 0, kernels),
+            "phase": rows["phase"].map(_STEP_PHASES),
+            "tokens": np.where(tokens > 0, tokens, np.nan),
+            "inferred": np.isin(rank, digest.inferred_ranks),
+            "cut": rows["cut"],
+            "own_computing_us": rows["computing_us_own"],
+        }
+    )
+
+
+def _mark_lost_kernels(steps: pd.DataFrame, digest: Digest) -> None:
+    """A step of a truncated table is partial if it has less compute than the vendor measured."""
+    is_cut = steps["rank"].isin(digest.cut_ranks)
+    least_us = steps["computing_us"] * thresholds("health")["least_computing_share"]
+    steps["whole"] &= ~(is_cut & (steps["own_computing_us"] < least_us))
+    # The missing kernels would look like idle time.
+    unknown = is_cut & ~steps["whole"] & (steps["source"] == "kernel_intervals")
+    steps.loc[unknown, [*_TIMES, "step_us", "source"]] = None
 
 
 def whole_steps(steps: pd.DataFrame) -> pd.DataFrame:
@@ -63,18 +88,26 @@ def whole_steps(steps: pd.DataFrame) -> pd.DataFrame:
 
     `rank` and `step` are as the digest's frames have them.
     """
-    return keyed(steps[steps["whole"] & steps["in_mean"].fillna(True)])
-
-
-def keyed(steps: pd.DataFrame) -> pd.DataFrame:
-    """Rows of `steps`, with `rank` and `step` as the digest's frames have them."""
-    return steps.assign(**{key: steps[key].to_numpy("int64", na_value=NO_STEP) for key in _KEY})
+    return _with_digest_keys(steps, steps["whole"] & steps["in_mean"].fillna(True))
 
 
 def comparable_steps(steps: pd.DataFrame) -> pd.DataFrame:
-    """Of each phase of inference, the whole steps whose time says how fast the server is."""
-    is_last = ~steps["rank"].duplicated(keep="last")
-    return steps[steps["in_mean"] | (_is_timed_well(steps, is_last) & ~_is_main_phase(steps))]
+    """`whole_steps`, and the steps of a server's other phases whose time shows its speed."""
+    chosen = steps["in_mean"]
+    if not chosen.equals(steps["whole"]):
+        is_last = ~steps["rank"].duplicated(keep="last")
+        chosen = chosen | (_is_timed_well(steps, is_last) & ~_is_main_phase(steps))
+    return _with_digest_keys(steps, chosen)
+
+
+def _with_digest_keys(steps: pd.DataFrame, chosen: "pd.Series[bool]") -> pd.DataFrame:
+    rows = steps[chosen]
+    return rows.assign(**{key: rows[key].to_numpy("int64", na_value=NO_STEP) for key in _KEY})
+
+
+def step_positions(rows: pd.DataFrame, steps: pd.DataFrame) -> np.ndarray:
+    """For each of a digest's `rows`, the position of its rank and step in `steps`, or -1."""
+    return find_rows([rows[key] for key in _KEY], [steps[key] for key in _KEY])
 
 
 def _in_mean(steps: pd.DataFrame, is_last: "pd.Series[bool]") -> "pd.Series[bool]":
@@ -124,18 +157,10 @@ def _with_fused_waiting(steps: pd.DataFrame, digest: Digest) -> pd.DataFrame:
 def _comparable_vendor_steps(digest: Digest) -> pd.DataFrame:
     """Leave out the vendor's steps on ranks where they and the kernels are not numbered alike."""
     vendor, ours = digest.step_trace, digest.timeline
-    numbered = vendor["rank"].isin(ours.loc[ours["step"] != NO_STEP, "rank"])
-    unnumbered = vendor["rank"].isin(ours.loc[ours["step"] == NO_STEP, "rank"])
-    has_id = vendor["step"] != NO_STEP
-    inferred = vendor["rank"].isin(digest.inferred_ranks)
-    return vendor[~(numbered & ~has_id) & ~(unnumbered & has_id) & ~inferred]
-
-
-def _lost_kernels(steps: pd.DataFrame, ours: pd.DataFrame, digest: Digest) -> np.ndarray:
-    """Which steps of a truncated table lack kernels, judged by the vendor's step times."""
-    measured = steps[_KEY].join(ours["computing_us"], on=_KEY)["computing_us"]
-    least = steps["computing_us"] * thresholds("health")["least_computing_share"]
-    return np.asarray(steps["rank"].isin(digest.cut_ranks) & (measured < least))
+    rank, has_id = vendor["rank"].to_numpy(), vendor["step"].to_numpy() != NO_STEP
+    own_rank, is_numbered = ours["rank"].to_numpy(), ours["step"].to_numpy() != NO_STEP
+    numbered, unnumbered = (np.isin(rank, own_rank[at]) for at in (is_numbered, ~is_numbered))
+    return vendor[~np.where(has_id, unnumbered, numbered) & ~np.isin(rank, digest.inferred_ranks)]
 
 
 def _whole(steps: pd.DataFrame, digest: Digest) -> np.ndarray:
@@ -173,12 +198,14 @@ def _falls_short(work: float, others: np.ndarray, *, counted: bool, first: bool 
     return bool(work < min(np.median(others) * share, others.min()))
 
 
-def stages(digest: Digest, whole: pd.DataFrame) -> "pd.Series[int]":
-    """Each rank's pipeline stage: from metadata, or else by its operators in the `whole` steps."""
+def _stages(digest: Digest, steps: pd.DataFrame) -> "pd.Series[int]":
+    """Each rank's pipeline stage: from metadata, or else by its operators in whole steps."""
     recorded = digest.ranks["pipeline_stage"]
     if recorded.notna().all():
         return recorded.astype("int64")
-
+    if len(recorded) == 1:
+        return pd.Series([0], recorded.index)
+    whole = steps[steps["whole"]]
     calls, times = _operator_mix(digest, whole)
     if recorded[calls.index].notna().all():
         stage_of: dict[Any, int] = recorded.dropna().to_dict()
@@ -229,20 +256,20 @@ def ranks_ending_early(digest: Digest) -> set[int]:
     """
     limits, timeline = thresholds("health"), digest.timeline
     timeline = timeline[~timeline["rank"].isin(digest.inferred_ranks)]
+    rank, step, kernels = (timeline[name].to_numpy() for name in ("rank", "step", "kernels"))
     # Without steps, ranks seldom start and stop recording at the same kernel.
-    unnumbered = timeline["step"] == NO_STEP
-    share = np.where(unnumbered, limits["partial_step_share"], limits["early_end_share"])
-    steps = timeline.assign(
-        stage=timeline["rank"].map(digest.ranks["pipeline_stage"]).fillna(-1),
-        span_us=timeline[list(STEP_PARTS)].sum(axis=1, skipna=False),
-        enough=timeline["kernels"] * share,
-    )
-    is_last = steps["step"] == steps.groupby("rank")["step"].transform("max")
-    own_most = steps["kernels"].mask(is_last).groupby(steps["rank"]).transform("max")
-    enough = steps.groupby(_PEER_KEYS)["enough"].transform("max")
-    steps["suspect"] = is_last & (steps["kernels"] < enough) & ~(steps["kernels"] >= own_most)
-    groups = steps[steps.groupby(_PEER_KEYS)["suspect"].transform("any")].groupby(_PEER_KEYS)
-    return {rank for _, rows in groups for rank in _ending_early(digest, rows.set_index("rank"))}
+    share = np.where(step == NO_STEP, limits["partial_step_share"], limits["early_end_share"])
+    enough = kernels * share
+    by_rank, peers = Groups(rank), Groups(digest.ranks["pipeline_stage"].loc[rank], step)
+    is_last = step == by_rank.max(step)[by_rank.number]
+    own_most = by_rank.max(np.where(is_last, np.nan, kernels))[by_rank.number]
+    suspect = is_last & (kernels < peers.max(enough)[peers.number]) & ~(kernels >= own_most)
+    if not suspect.any():
+        return set()
+    span_us = timeline[list(STEP_PARTS)].sum(axis=1, skipna=False)
+    steps = timeline.assign(span_us=span_us, enough=enough, suspect=suspect).set_index("rank")
+    doubted = (steps[peers.number == number] for number in np.unique(peers.number[suspect]))
+    return {rank for rows in doubted for rank in _ending_early(digest, rows)}
 
 
 def _ending_early(digest: Digest, ranks: pd.DataFrame) -> list[int]:
@@ -287,28 +314,25 @@ def triage_table(steps: pd.DataFrame) -> pd.DataFrame:
     timed = whole_steps(steps[steps["step_us"] > 0])
     if timed.empty:
         return pd.DataFrame()
-    by_rank = timed.groupby("rank")
-    ranks = _with_verdict(by_rank[[*STEP_PARTS, "step_us"]].mean()).assign(
-        whole_steps=by_rank.size()
-    )
-    ranks = ranks.join(by_rank[["stage", "host", "device"]].first())
+    by_rank = Groups(timed["rank"])
+    columns = {
+        **{name: timed[name].array[by_rank.first] for name in ("rank", "stage", "host", "device")},
+        **{name: by_rank.mean(timed[name]) for name in (*STEP_PARTS, "step_us")},
+        "whole_steps": by_rank.sizes,
+    }
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    ranks = [_with_verdict(row) for row in rows]
+    run = _with_verdict({part: np.mean(columns[part]) for part in STEP_PARTS})
 
-    run = _with_verdict(ranks[list(STEP_PARTS)].mean().to_frame().T)
-    verdict = run.at[0, "verdict"]
     # The run's verdict is that of the mean rank, so also record the ranks that disagree.
-    disagreeing = ranks[ranks["verdict"] != verdict]
-    troubled = disagreeing[disagreeing["verdict"].isin(("host", "communication"))]
-    if troubled.empty:
-        worst = ranks[_SHARE_OF_VERDICT.get(str(verdict), "step_us")].idxmax()
+    disagreeing = [row for row in ranks if row["verdict"] != run["verdict"]]
+    if troubled := [row for row in disagreeing if row["verdict"] in ("host", "communication")]:
+        worst = min(troubled, key=itemgetter("computing_share"))
     else:
-        worst = troubled["computing_share"].idxmin()
-    run = run.assign(
-        step_us=ranks["step_us"].max(),
-        whole_steps=ranks["whole_steps"].max(),
-        worst_rank=pd.Series([worst]),
-        ranks_disagreeing=len(disagreeing),
-    )
-    return pd.concat([run, ranks.reset_index()])
+        worst = max(ranks, key=itemgetter(_SHARE_OF_VERDICT.get(run["verdict"], "step_us")))
+    run |= {name: np.max(columns[name]) for name in ("step_us", "whole_steps")}
+    run |= {"worst_rank": worst["rank"], "ranks_disagreeing": len(disagreeing)}
+    return pd.DataFrame([run, *ranks])
 
 
 def run_row(triage: pd.DataFrame) -> "pd.Series | None":
@@ -317,18 +341,11 @@ def run_row(triage: pd.DataFrame) -> "pd.Series | None":
     return None if rows.empty else rows.iloc[0]
 
 
-def _with_verdict(times: pd.DataFrame) -> pd.DataFrame:
-    total = times[list(STEP_PARTS)].sum(axis=1)
-    shares = {share: times[part] / total for share, part in zip(SHARES, STEP_PARTS, strict=True)}
-    limits = thresholds("analysis")["triage"]
-    exceeded = [shares[share].round(9) > limits[name] for name, share in _SHARE_OF_VERDICT.items()]
-    verdicts = np.select(exceeded, list(_SHARE_OF_VERDICT), "balanced")
-    largest_first = -np.column_stack([shares[share] for share in _SHARE_OF_VERDICT.values()])
-    names = np.array(list(_SHARE_OF_VERDICT))
-    headlines = [
-        "_and_".join(names[order[over[order]]][:2]) or "balanced"
-        for order, over in zip(
-            largest_first.argsort(kind="stable"), np.column_stack(exceeded), strict=True
-        )
-    ]
-    return times.assign(**shares, verdict=verdicts, headline=headlines)
+def _with_verdict(row: dict[str, Any]) -> dict[str, Any]:
+    """The `headline` names the two largest shares that exceed their limits."""
+    total_us, limits = sum(row[part] for part in STEP_PARTS), thresholds("analysis")["triage"]
+    shares = {share: row[part] / total_us for share, part in zip(SHARES, STEP_PARTS, strict=True)}
+    of_verdict = {name: shares[share] for name, share in _SHARE_OF_VERDICT.items()}
+    exceeded = [name for name, share in of_verdict.items() if round(share, 9) > limits[name]]
+    headline = "_and_".join(sorted(exceeded, key=lambda name: -of_verdict[name])[:2]) or "balanced"
+    return row | shares | {"verdict": next(iter(exceeded), "balanced"), "headline": headline}

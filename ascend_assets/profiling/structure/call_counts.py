@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from ascend_assets.core.resources import thresholds
-from ascend_assets.profiling.structure.marks import Mark, in_group, mark_of
+from ascend_assets.profiling.structure.marks import Mark, mark_of, shows_training
 from ascend_assets.profiling.structure.repetition import Certainty
 from ascend_assets.profiling.structure.structure import StepsFrom
 
@@ -26,7 +26,7 @@ def steps_from_counts(calls: Mapping[str, int], recorded_steps: int = 0) -> Coun
     """`calls` is by operator type. If the counts show no repetition, there is one step."""
     least_types = thresholds("model")["steps"]["once_a_step_types"]
     attention = sum(n for name, n in calls.items() if _attends(name))
-    trains = any(in_group(name, "backward") or mark_of(name) is Mark.OPTIMIZER for name in calls)
+    trains = shows_training(calls)
     certainty: Certainty | None = None
     if recorded_steps:
         steps = recorded_steps

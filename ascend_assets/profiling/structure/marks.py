@@ -4,6 +4,7 @@ This folder works on the positions of those kernels, so that no Python loop visi
 """
 
 import re
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from enum import IntEnum
 from functools import cached_property, lru_cache
@@ -50,6 +51,10 @@ def mark_of(op_type: str) -> Mark:
 def in_group(op_type: str, group: str) -> bool:
     """Whether the type is in one of the `[groups]` of the model's thresholds."""
     return _matches(op_type, thresholds("model")["groups"][group])
+
+
+def shows_training(op_types: Iterable[str]) -> bool:
+    return any(in_group(each, "backward") or mark_of(each) is Mark.OPTIMIZER for each in op_types)
 
 
 @lru_cache(maxsize=16_384)

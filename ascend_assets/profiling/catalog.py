@@ -14,7 +14,7 @@ from ascend_assets.core.options import Options
 from ascend_assets.core.outputs import Catalog, Documents, Output, Stage
 from ascend_assets.profiling.asset_checks import RUN_CHECKS
 from ascend_assets.profiling.digest.digest import DIGEST_RESOURCES, DIGEST_VERSION
-from ascend_assets.profiling.findings.rules import RULES, finding_table
+from ascend_assets.profiling.findings.rules import FINDING_INPUTS, RULES, finding_table
 from ascend_assets.profiling.findings.tables import FINDINGS
 from ascend_assets.profiling.health.health import health_table
 from ascend_assets.profiling.health.overview import capture_table, overview_table
@@ -132,20 +132,15 @@ RUN_OUTPUTS = (
     Output(HOST_TIMELINES, timeline_table, ("host_events",)),
     Output(FRAMEWORK_OPS, framework_op_table, _HOST),
     Output(MODULES, module_table, _HOST),
-    Output(IDLE_CAUSES, idle_cause_table, _HOST, uses=(_ANALYSIS,)),
-    Output(STEP_LANES, step_lane_table, _HOST),
+    Output(IDLE_CAUSES, idle_cause_table, _HOST, version=2, uses=(_ANALYSIS,)),
+    Output(STEP_LANES, step_lane_table, _HOST, version=2),
     Output(REPLAY, replay_table, _HOST, uses=(_ANALYSIS, _HEALTH, _REPLAY)),
     Output(CRITICAL_PATH, critical_path_table, _HOST, uses=(_ANALYSIS, _HEALTH, _REPLAY)),
     Output(
         FINDINGS,
         finding_table,
-        (
-            *("digest", "steps", "shapes", "communication", "stragglers"),
-            *("model", "phases", "layers", "components", "options"),
-            *("links", "memory", "memory_owners", "host_events", "idle_causes"),
-            "operators",
-        ),
-        version=f"4 {[rule.__name__ for rule in RULES]}",
+        FINDING_INPUTS,
+        version=f"5 {[rule.__name__ for rule in RULES]}",
         uses=(
             *("lang", *_CHIP, _ANALYSIS, _FINDINGS, _HEALTH, _MODEL, _REPLAY, _WORK),
             *("plugins/rules", "plugins/decoders", "actions"),
@@ -177,7 +172,7 @@ RUN_DOCUMENTS = Documents(
     "op_analysis_combined",
     _documents,
     ("title", "urls", "options", *(output.name for output in RUN_OUTPUTS)),
-    version=6,
+    version=7,
 )
 
 RUN_CATALOG = Catalog(

@@ -65,10 +65,8 @@ def read_timelines(
                 timeline = _read(capture, kind)
                 problems[capture.name] += timeline.problems
                 if timeline:
-                    yield (
-                        pending.pop(capture.name),
-                        replace(timeline, problems=problems[capture.name]),
-                    )
+                    found = replace(timeline, problems=problems[capture.name])
+                    yield pending.pop(capture.name), found
     for name, capture in pending.items():
         yield capture, HostTimeline(problems=problems[name])
 

@@ -8,12 +8,12 @@ import re
 import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from ascend_assets.captures.inputs.vendor_summaries import Record
 from ascend_assets.core.errors import InputError
 from ascend_assets.core.limits import check_limit
 from ascend_assets.core.messages import Problem, problem
@@ -22,8 +22,7 @@ from ascend_assets.formats.header import TableLayout, simplified
 from ascend_assets.formats.sqlite import columns_of, open_database
 from ascend_assets.formats.table_file import open_table
 
-Record = dict[str, Any]
-Read = tuple[list[Record] | pa.Table, list[Problem]]
+Read = tuple[list[Record], list[Problem]]
 _Thin = Callable[[pa.Table], pa.Table]
 
 ALLOCATOR, WITH_CANN, PROCESS = "allocator", "with_cann", "process"

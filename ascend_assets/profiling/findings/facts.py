@@ -1,5 +1,6 @@
 """The facts about a run and its kernels that the rules read, and the time not yet claimed."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -21,6 +22,10 @@ from ascend_assets.profiling.shared_results import mean_step_kernels
 from ascend_assets.profiling.steps.steps import step_positions, whole_steps
 from ascend_assets.profiling.steps.tables import STEP_PARTS
 
+FACT_TABLES = (
+    *("communication", "stragglers", "model", "phases", "layers", "components"),
+    *("links", "memory", "memory_owners", "idle_causes"),
+)
 Source = tuple[str | None, int | None]
 """A file, and a row in it."""
 
@@ -41,7 +46,7 @@ class Facts:
     host: HostEvents
     origins: pd.DataFrame
     """See `kernel_origins`."""
-    # The run's tables of these names.
+    # The `FACT_TABLES`.
     communication: pd.DataFrame
     stragglers: pd.DataFrame
     model: pd.DataFrame
@@ -68,7 +73,7 @@ class Facts:
         """By rank: a saving below this is too small to matter."""
         limits = thresholds("findings")["minor"]
         kernel_us = self.ranks["kernel_us"].fillna(self.ranks["computing_us"])
-        of_step = limits["step_share"] * self.ranks["step_us"].fillna(kernel_us)
+        of_step: pd.Series[float] = limits["step_share"] * self.ranks["step_us"].fillna(kernel_us)
         return of_step.clip(upper=limits["compute_share"] * kernel_us)
 
     def step_source(self, rank: int) -> Source:
@@ -114,7 +119,7 @@ def gather_facts(
     shapes: pd.DataFrame,
     host: HostEvents,
     options: Options,
-    **tables: pd.DataFrame,
+    tables: Mapping[str, pd.DataFrame],
 ) -> Facts:
     origins, stragglers = kernel_origins(digest, steps, host), tables["stragglers"]
     whole = bool(steps["whole"].any())

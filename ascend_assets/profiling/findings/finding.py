@@ -71,7 +71,7 @@ class Finding:
         def sentences(part: str) -> list[str]:
             return [text(key, lang, **shown) for key in keys(part)]
 
-        space = text("finding.sentence_gap", lang)
+        space = text("report.between_sentences", lang)
         joined = {
             part: space.join(sentences(part)) for part in ("evidence", "assumption", "advice")
         }

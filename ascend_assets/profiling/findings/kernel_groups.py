@@ -29,8 +29,8 @@ class _Costs(NamedTuple):
     def of(cls, picked: pd.DataFrame, facts: Facts) -> "_Costs":
         kernel = picked.index.get_indexer(pd.Index(facts.times["kind"]))
         saved_us = facts.times["in_step_us"].to_numpy() * picked["saved"].to_numpy()[kernel]
-        columns = (facts.times[name].to_numpy() for name in ("rank", "calls", "total_us"))
-        return cls(kernel, *columns, saved_us).take(kernel >= 0)
+        rank, calls, total_us = (facts.times[n].to_numpy() for n in ("rank", "calls", "total_us"))
+        return cls(kernel, rank, calls, total_us, saved_us).take(kernel >= 0)
 
     def take(self, at: np.ndarray) -> "_Costs":
         return _Costs(*(column[at] for column in self))

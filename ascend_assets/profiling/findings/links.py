@@ -32,10 +32,9 @@ def slow_links(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
 
 def _ends(link: Link) -> tuple[Any, Any]:
     """An unresolved peer is a text, so that it equals no rank."""
-    known = pd.notna(link["dst_rank"])
-    return link["src_rank"], link[
-        "dst_rank"
-    ] if known else f"{link['group']} {link['dst_in_group']}"
+    if pd.isna(link["dst_rank"]):
+        return link["src_rank"], f"{link['group']} {link['dst_in_group']}"
+    return link["src_rank"], link["dst_rank"]
 
 
 def _faults(slow: list[Link]) -> Iterator[tuple[int | None, list[Link]]]:

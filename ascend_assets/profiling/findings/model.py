@@ -107,19 +107,11 @@ def slow_calls(facts: Facts, _: UnclaimedTime) -> list[Finding]:
             "count": len(on_rank),
         }
         excess_us = on_rank["excess_us"].sum() / steps[rank]
+        ranks, details = sorted(set(own["rank"])), applying(slow_calls=len(on_rank) > 1)
+        described = worst["op_type"], worst["input_shapes"], (worst["file"], worst["row"])
+        fix = fixes.usual_calls(worst["kind"], worst["usual_us"], rank, excess_us)
         found.append(
-            Finding(
-                "slow_call",
-                excess_us,
-                rank,
-                sorted(own["rank"].unique().tolist()),
-                values,
-                applying(slow_calls=len(on_rank) > 1),
-                worst["op_type"],
-                worst["input_shapes"],
-                (worst["file"], worst["row"]),
-                fix=fixes.usual_calls(worst["kind"], worst["usual_us"], rank, excess_us),
-            )
+            Finding("slow_call", excess_us, rank, ranks, values, details, *described, fix=fix)
         )
     return found
 

@@ -28,24 +28,17 @@ def slow_modules(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     origins = origins[~is_type(origins, "communicating")]  # Their time includes waiting.
     if origins.empty:
         return []
-    work = origins.groupby(["rank", "module", *_KERNEL], as_index=False)[
-        ["calls", "per_step_us"]
-    ].sum()
-    modules = _against_equals(work)
+    work = origins.groupby(["rank", "module", *_KERNEL])[["calls", "per_step_us"]].sum()
+    modules = _against_equals(work.reset_index())
+    step_us = facts.ranks["step_us"][modules["rank"]].to_numpy()
     slow = modules[
         (modules["equals"] >= limits["least_equals"])
         & (modules["module_us"] >= limits["factor"] * modules["usual_us"])
-        & (
-            modules["excess_us"]
-            >= limits["step_share"] * facts.ranks["step_us"][modules["rank"]].to_numpy()
-        )
+        & (modules["excess_us"] >= limits["step_share"] * step_us)
     ]
-    worst = (
-        slow.groupby("module")["excess_us"].max().nlargest(thresholds("findings")["rows_per_kind"])
-    )
-    return [
-        _finding(slow[slow["module"] == name], origins, facts, unclaimed) for name in worst.index
-    ]
+    most = thresholds("findings")["rows_per_kind"]
+    worst = slow.groupby("module")["excess_us"].max().nlargest(most).index
+    return [_finding(slow[slow["module"] == name], origins, facts, unclaimed) for name in worst]
 
 
 def _against_equals(work: pd.DataFrame) -> pd.DataFrame:

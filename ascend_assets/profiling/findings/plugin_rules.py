@@ -99,7 +99,7 @@ class PluginFinding(Finding):
         row: dict[str, Any] = super().worded(lang, *args, **options)
         for part, wording in self.wording.items():
             sentences = (in_language(wording, lang), row[part] if part in _SENTENCES else "")
-            row[part] = text("finding.sentence_gap", lang).join(filter(None, sentences))
+            row[part] = text("report.between_sentences", lang).join(filter(None, sentences))
         return row | {"plugin": self.plugin, "actions": self.actions}
 
 

@@ -20,6 +20,7 @@ from ascend_assets.profiling.findings import (
     uneven_work,
 )
 from ascend_assets.profiling.findings.facts import (
+    FACT_TABLES,
     Facts,
     UnclaimedTime,
     gather_facts,
@@ -61,38 +62,16 @@ RULES = (
 )
 
 
+FINDING_INPUTS = ("digest", "host_events", "options", "steps", "shapes", "operators", *FACT_TABLES)
+
+
 def finding_table(
-    digest: Digest,
-    steps: pd.DataFrame,
-    shapes: pd.DataFrame,
-    collectives: pd.DataFrame,
-    stragglers: pd.DataFrame,
-    model_ranks: pd.DataFrame,
-    phases: pd.DataFrame,
-    layers: pd.DataFrame,
-    components: pd.DataFrame,
-    options: Options,
-    link_rows: pd.DataFrame,
-    memory_rows: pd.DataFrame,
-    memory_owners: pd.DataFrame,
-    host: HostEvents,
-    idle: pd.DataFrame,
-    operators: pd.DataFrame,
+    digest: Digest, host: HostEvents, options: Options, *tables: pd.DataFrame
 ) -> pd.DataFrame:
-    """One row per finding, the largest saving first."""
-    facts = gather_facts(
-        *(digest, steps, shapes, host, options),
-        communication=collectives,
-        stragglers=stragglers,
-        model=model_ranks,
-        phases=phases,
-        layers=layers,
-        components=components,
-        links=link_rows,
-        memory=memory_rows,
-        memory_owners=memory_owners,
-        idle_causes=idle,
-    )
+    """One row per finding, the largest saving first. It takes the `FINDING_INPUTS`."""
+    steps, shapes, operators, *others = tables
+    named = dict(zip(FACT_TABLES, others, strict=True))
+    facts = gather_facts(digest, steps, shapes, host, options, named)
     unclaimed = UnclaimedTime(facts)
     found = [
         model_code.with_origin(each, facts)

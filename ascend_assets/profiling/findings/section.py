@@ -1,15 +1,12 @@
 """The findings section of a run's report, with the details needed to reproduce each kernel."""
 
-from collections import defaultdict
 from typing import Any, NamedTuple
-
-import pandas as pd
 
 from ascend_assets.core.resources import Language, text
 from ascend_assets.core.table import records
 from ascend_assets.profiling.findings.tables import FINDINGS
 from ascend_assets.profiling.report.headline import together
-from ascend_assets.profiling.report.run_tables import RunTables, finding_rows
+from ascend_assets.profiling.report.run_tables import RunTables
 from ascend_assets.profiling.shapes.tables import SHAPES
 from ascend_assets.render.data_table import Row
 from ascend_assets.render.formats import duration, shortened
@@ -35,6 +32,7 @@ class Bar(NamedTuple):
 
 def findings_view(run: RunTables, lang: Language) -> dict[str, Any]:
     major, minor = run.findings(minor=False), run.findings(minor=True)
+    cases = _cases([*major[:_SHOWN], *minor[:_SHOWN]], run, lang)
     return {
         "findings_sought": FINDINGS.name in run.frames,
         "savings_known": run.savings_known,
@@ -44,10 +42,11 @@ def findings_view(run: RunTables, lang: Language) -> dict[str, Any]:
         "waterfall": _waterfall(major, run, lang),
         "top_findings": run.top_findings,
         "risks": run.other_risks,
-        "findings": _with_cases(major.head(_SHOWN), run, lang),
+        "findings": major[:_SHOWN],
         "findings_total": len(major),
-        "minor_findings": _with_cases(minor.head(_SHOWN), run, lang),
+        "minor_findings": minor[:_SHOWN],
         "minor_total": len(minor),
+        "cases": cases,
     }
 
 
@@ -61,13 +60,13 @@ def _lead(run: RunTables, lang: Language) -> str:
     else:
         keys = ["report.findings.lead", *["replay.bound"] * bool(replay["is_bound"])]
     sentences = (text(key, lang, error=replay["error_share"]) for key in keys)
-    return text("finding.sentence_gap", lang).join(sentences)
+    return text("report.between_sentences", lang).join(sentences)
 
 
-def _waterfall(major: pd.DataFrame, run: RunTables, lang: Language) -> list[Bar]:
+def _waterfall(major: list[Row], run: RunTables, lang: Language) -> list[Bar]:
     """Minor and muted findings, and those beyond the first few, are pooled into shared bars."""
     step_us = run.replay["measured_us"]
-    rows = [(at, row) for at, row in enumerate(records(major), 1) if row["added_saving_us"]]
+    rows = [(at, row) for at, row in enumerate(major, 1) if row["added_saving_us"]]
     if len(rows) < 2 or not step_us:
         return []
     bars, saved_us = [Bar(text("report.replay.now", lang), step_us, 0, 1)], 0.0
@@ -88,16 +87,18 @@ def _waterfall(major: pd.DataFrame, run: RunTables, lang: Language) -> list[Bar]
     return [*bars, Bar(last, step_us - saved_us, 0, 1 - saved_us / step_us)]
 
 
-def _with_cases(findings: pd.DataFrame, run: RunTables, lang: Language) -> list[Row]:
-    """Add each finding's cases: the dtypes and outputs with most time for its input shape."""
-    shapes = run[SHAPES]
-    named = shapes[shapes["input_shapes"].isin(findings["input_shapes"].dropna())]
-    largest = named.sort_values("total_us", ascending=False, kind="stable")
-    cases = defaultdict(list)
-    for shape in records(largest.groupby(["op_type", "input_shapes"]).head(_CASES_SHOWN)):
-        cases[shape["op_type"], shape["input_shapes"]].append(_case(shape, run.overview, lang))
-    rows = finding_rows(findings)
-    return [{**row, "cases": cases[row["op_type"], row["input_shapes"]]} for row in rows]
+def _cases(findings: list[Row], run: RunTables, lang: Language) -> dict[tuple[str, str], list[str]]:
+    """By type and input shapes of the findings: the dtypes and outputs with the most time."""
+    shapes = run[SHAPES][["op_type", *_CASE_FACTS, "total_us", "mean_us"]]
+    named = shapes["input_shapes"].isin({row["input_shapes"] for row in findings} - {None})
+    cases: dict[tuple[str, str], list[str]] = {}
+    for shape in sorted(records(shapes[named]), key=lambda row: -row["total_us"]):
+        if (
+            len(own := cases.setdefault((shape["op_type"], shape["input_shapes"]), []))
+            < _CASES_SHOWN
+        ):
+            own.append(_case(shape, run.overview, lang))
+    return cases
 
 
 def _case(shape: Row, overview: Row, lang: Language) -> str:

@@ -103,7 +103,7 @@ def _unaligned_axis(matmuls: pd.DataFrame, alignment_bytes: int) -> dict[str, An
     rule, bits = matmuls["rule"].to_numpy(), matmuls["bits"].to_numpy()
     a_transposed = np.isin(rule, ("a_transposed", "both_transposed", "grouped_along_k"))
     b_transposed = np.isin(rule, ("b_transposed", "both_transposed"))
-    innermost = {"K": ~a_transposed | b_transposed, "N": True, "M": a_transposed}
+    innermost: dict[str, Any] = {"K": ~a_transposed | b_transposed, "N": True, "M": a_transposed}
     sizes = {axis: matmuls[axis.lower()].to_numpy() for axis in innermost}
     multiple = alignment_bytes * 8 / np.where(bits > 0, bits, np.nan)
     # An axis shorter than one unit is narrow by design, and padding would only add work.
@@ -150,7 +150,7 @@ def few_blocks(facts: Facts, unclaimed: UnclaimedTime) -> list[Finding]:
     cores = kernels["core"].map(counts).astype(float)
     used = kernels["blocks"].astype(float) / cores
     # More cores do not help a kernel that already has the memory's whole bandwidth.
-    spread_us = np.maximum(kernels["mean_us"] * used, kernels["least_us"].fillna(0))
+    spread_us = (kernels["mean_us"] * used).clip(lower=kernels["least_us"])
     slow = _slower_than(kernels, spread_us, limits["blocks"]["share_of_pace"])
     few = slow & (used <= limits["blocks"]["core_share"])
     if not few.any():

@@ -9,6 +9,7 @@ import pandas as pd
 from ascend_assets.captures.host.timeline import CAUSES, Cause, HostTimeline
 from ascend_assets.captures.rows.kernel_rows import NO_STEP
 from ascend_assets.profiling.digest.digest import Digest
+from ascend_assets.profiling.digest.timeline import Coverage
 from ascend_assets.profiling.host.idle import place_text
 from ascend_assets.profiling.host.timelines import HostEvents, StepWindows
 
@@ -23,10 +24,10 @@ Row = dict[str, Any]
 
 def step_lane_table(digest: Digest, steps: pd.DataFrame, host: HostEvents) -> pd.DataFrame:
     """Times are from the step's first kernel, so the clocks of the hosts need not agree."""
-    idle_us = {rank: int(each.idle["idle_ns"].sum()) for rank, each in host.by_rank.items()}
+    idle_ns = {rank: int(each.idle["idle_ns"].sum()) for rank, each in host.by_rank.items()}
     rows: list[Row] = []
     typical = None
-    for rank in sorted(sorted(idle_us, key=lambda rank: -idle_us[rank])[:_RANKS]):
+    for rank in sorted(sorted(idle_ns, key=lambda rank: -idle_ns[rank])[:_RANKS]):
         windows = StepWindows.of(rank, digest, steps)
         if not len(windows.ids):
             continue
@@ -77,12 +78,12 @@ def _lanes(timeline: HostTimeline, start_ns: int, end_ns: int) -> Iterator[Row]:
 
 def _covered(starts: np.ndarray, ends: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """The share of each slice that the intervals cover."""
-    starts, ends = (times.clip(edges[0], edges[-1]) for times in (starts, ends))
-    starts, ends = np.sort(starts[ends > starts]), np.sort(ends[ends > starts])
-    times = np.sort(np.concatenate([edges[:1], starts, ends]))
-    is_busy = np.searchsorted(starts, times, "right") > np.searchsorted(ends, times, "right")
-    so_far = np.append(0, np.cumsum(np.diff(times) * is_busy[:-1]))
-    return np.asarray(np.diff(np.interp(edges, times, so_far)) / np.diff(edges).clip(min=1e-9))
+    is_empty = ends <= starts
+    starts, ends = (np.sort(times[~is_empty]).astype(np.int64) for times in (starts, ends))
+    # Sorted apart, the intervals no longer overlap if each waits for the end of the one before.
+    starts[1:] = np.maximum(starts[1:], ends[:-1])
+    covered = np.diff(Coverage.of(starts, ends).until(edges))
+    return np.asarray(covered / np.diff(edges).clip(min=1e-9))
 
 
 def _runs(values: np.ndarray, edges: np.ndarray) -> Iterator[tuple[Row, float]]:

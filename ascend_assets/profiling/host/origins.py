@@ -7,10 +7,12 @@ from ascend_assets.captures.host.timeline import HostTimeline
 from ascend_assets.core.options import Filter
 from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.host.timelines import HostEvents, StepWindows
+from ascend_assets.profiling.shared_results import once_per_run
 
 _TEXTS = ["op_type", "input_shapes", "op", "module", "line"]
 
 
+@once_per_run
 def kernel_origins(digest: Digest, steps: pd.DataFrame, host: HostEvents) -> pd.DataFrame:
     """Compute kernels by `rank`, `is_backward` and each of `_TEXTS`. Unknown is the empty text.
 

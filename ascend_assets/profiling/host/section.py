@@ -17,6 +17,7 @@ from ascend_assets.profiling.host.tables import (
     HOST_TIMELINES,
     IDLE_CAUSES,
     MODULES,
+    RECORDED_BY,
     STEP_LANES,
 )
 from ascend_assets.profiling.host.timelines import RANKS_LEFT_OUT, short_line
@@ -29,10 +30,6 @@ _ROWS = 100
 _NEARLY_ALL = 0.8
 _TEXT_LENGTH = 200
 _WHY_NO_TIMELINE = ("unreadable_timeline", "unrelated_timeline", "no_host_events", RANKS_LEFT_OUT)
-_RECORDED_BY = {
-    "gc": "has_gc",
-    **dict.fromkeys(("synchronisation", "allocation", "compile_path"), "has_cann_calls"),
-}
 _COLOURS = {
     "compute": "c1",
     "communication": "c2",
@@ -92,11 +89,8 @@ def host_view(run: RunTables, lang: Language) -> dict[str, Any]:
     timelines = run[HOST_TIMELINES]
     if timelines.empty:
         explained = run[HEALTH]["check"].isin(_WHY_NO_TIMELINE).any()
-        return {
-            "ranks": "",
-            "absent": bool(run.overview["kernels"]) and not explained,
-            "tables": [],
-        }
+        absent = bool(run.overview["kernels"]) and not explained
+        return {"ranks": "", "absent": absent, "tables": []}
     idle = run[IDLE_CAUSES]
     before = idle["before_first_kernel"].to_numpy(bool)
     tables = {
@@ -124,10 +118,8 @@ def _cause_name(cause: str, lang: Language) -> str:
 
 def _cause_table(idle: pd.DataFrame, timelines: pd.DataFrame, lang: Language) -> DataTable:
     """The mean over the ranks read. A cause that the profiler could not see is not zero."""
-    times = idle.groupby("cause")["per_step_us"].sum().reindex(CAUSES, fill_value=0) / len(
-        timelines
-    )
-    unseen = [cause for cause, flag in _RECORDED_BY.items() if not timelines[flag].any()]
+    times = idle.groupby("cause")["per_step_us"].sum().reindex(CAUSES) / len(timelines)
+    unseen = [cause for cause, flag in RECORDED_BY.items() if not timelines[flag].any()]
     times = times[times > 0].sort_values(ascending=False, kind="stable")
     following_us = idle["following_us"].sum() / len(timelines)
     rows = pd.DataFrame({"cause": [*times.index, *unseen]})
@@ -144,7 +136,7 @@ def _cause_table(idle: pd.DataFrame, timelines: pd.DataFrame, lang: Language) ->
 
     def meaning(row: Row) -> Cell:
         if row["cause"] in unseen:
-            return Cell(text(f"report.idle.needs.{_RECORDED_BY[row['cause']]}", lang))
+            return Cell(text(f"report.idle.needs.{RECORDED_BY[row['cause']]}", lang))
         detail = None
         if row["cause"] == "synchronisation" and following_us > 0:
             detail = text("report.idle.following", lang, time=formats.duration(following_us))
@@ -171,10 +163,9 @@ def _place_table(idle: pd.DataFrame, time: str, lang: Language) -> DataTable:
     if time == "per_step_us":
         fields += [field(name, formats.duration) for name in ("following_us", "longest_us")]
         fields.append(field("gaps", formats.number))
-    cost_us = (idle[time] + idle["following_us"].fillna(0)).sort_values(
-        ascending=False, kind="stable"
-    )
-    return data_table(idle.loc[cost_us.index], fields, limit=_ROWS, file="idle_causes.csv")
+    cost_us = idle[time] + idle["following_us"].fillna(0)
+    rows = idle.loc[cost_us.sort_values(ascending=False, kind="stable").index]
+    return data_table(rows, fields, limit=_ROWS, file="idle_causes.csv")
 
 
 def _op_table(ops: pd.DataFrame, lang: Language) -> DataTable:
@@ -260,15 +251,8 @@ def _gaps(rows: Sequence[Row], x: Scale, lang: Language) -> list[Gap]:
         is_free = all(abs(middle - other) >= half + other_half for other, other_half in taken)
         if is_free:
             taken.append((middle, half))
-        gaps.append(
-            Gap(
-                start,
-                round(max(end - start, 1), 1),
-                tip,
-                label if is_free else "",
-                round(middle, 1),
-            )
-        )
+        width = round(max(end - start, 1), 1)
+        gaps.append(Gap(start, width, tip, label if is_free else "", round(middle, 1)))
     return gaps
 
 

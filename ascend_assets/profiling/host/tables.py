@@ -4,6 +4,11 @@ from ascend_assets.captures.host.timeline import CAUSES
 from ascend_assets.core.table import Column, Table, with_capture_lineage
 
 LANES = ("host", "compute", "communication", "gap")
+RECORDED_BY = {
+    "gc": "has_gc",
+    **dict.fromkeys(("synchronisation", "allocation", "compile_path"), "has_cann_calls"),
+}
+"""The causes that only some settings record, each with its column of `host_timelines`."""
 
 HOST_TIMELINES = Table(
     "host_timelines",

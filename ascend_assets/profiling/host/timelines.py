@@ -16,6 +16,7 @@ from ascend_assets.core.options import Options
 from ascend_assets.core.ranges import numbers_text
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.digest import Digest
+from ascend_assets.profiling.steps.steps import whole_steps
 from ascend_assets.profiling.steps.tables import STEP_PARTS
 
 ReadTimelines = Callable[[Sequence[Capture]], Iterable[tuple[Capture, HostTimeline]]]
@@ -115,20 +116,20 @@ class StepWindows(NamedTuple):
     starts_ns: np.ndarray
     ends_ns: np.ndarray
     counted: np.ndarray
-    """Which steps the figures per step use: the whole ones or, if there is none, all."""
+    """Which steps the figures per step use: those of `whole_steps` or, if there is none, all."""
     is_filtered: bool
 
     @classmethod
     def of(cls, rank: int, digest: Digest, steps: pd.DataFrame) -> "StepWindows":
         own = steps[steps["rank"] == rank]
-        whole = dict(zip(own["step"].fillna(NO_STEP), own["whole"], strict=True))
+        listed = own["step"].fillna(NO_STEP)
         rows = digest.timeline[digest.timeline["rank"] == rank]
-        rows = rows[rows["step"].isin(whole) & rows["start_ns"].notna()].sort_values("start_ns")
+        rows = rows[rows["step"].isin(listed) & rows["start_ns"].notna()].sort_values("start_ns")
         starts = rows["start_ns"].to_numpy(np.int64)
         lengths = np.rint(rows[list(STEP_PARTS)].to_numpy().sum(axis=1) * 1000).astype(np.int64)
-        counted = np.array([whole[step] for step in rows["step"]], bool)
-        counted |= not counted.any()
         ids = rows["step"].to_numpy()
+        counted = np.isin(ids, whole_steps(own)["step"])
+        counted |= not counted.any()
         return cls(ids, starts, starts + lengths, counted, bool(digest.filter.steps))
 
     def weigh(self, times_ns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ascend_assets.core.resources import Language, text
 from ascend_assets.core.table import records
-from ascend_assets.profiling.links.tables import LINKS
+from ascend_assets.profiling.links.tables import LINKS, link_count
 from ascend_assets.profiling.report.run_tables import RunTables
 from ascend_assets.render import formats
 from ascend_assets.render.data_table import Cell, DataTable, Fields, Row, data_table
@@ -44,7 +44,7 @@ class LinksView:
 
 
 def links_view(run: RunTables, lang: Language) -> LinksView | None:
-    if LINKS.name not in run.frames or (links := run[LINKS]).empty:
+    if (links := run[LINKS]).empty:
         return None
     ranks = sorted({*links["src_rank"], *links["dst_rank"].dropna()})
     per_square = -(-len(ranks) // _MOST_SQUARES)
@@ -80,11 +80,8 @@ def links_view(run: RunTables, lang: Language) -> LinksView | None:
 
 
 def _summary(links: pd.DataFrame, lang: Language) -> str:
-    def pairs(rows: pd.DataFrame) -> int:
-        return len(rows.drop_duplicates(["src_rank", "dst_rank", "group", "dst_in_group"]))
-
-    compared = pairs(links.dropna(subset="usual_gb_per_s"))
-    if slow := pairs(links[links["slow"]]):
+    compared = link_count(links.dropna(subset="usual_gb_per_s"))
+    if slow := link_count(links[links["slow"]]):
         return counted("report.links.slow", slow, lang, compared=compared)
     return text(
         f"report.links.{'none_slow' if compared else 'none_compared'}", lang, count=compared

@@ -1,5 +1,7 @@
 """The table of links. It is empty for a run without a link matrix."""
 
+import pandas as pd
+
 from ascend_assets.core.table import Column, Table, with_capture_lineage
 
 LINKS = Table(
@@ -30,3 +32,8 @@ LINKS = Table(
         Column("source_file", "text", required=True),
     ),
 )
+
+
+def link_count(rows: pd.DataFrame) -> int:
+    """A link has a row for each transport and collective type."""
+    return len(rows.drop_duplicates(["src_rank", "dst_rank", "group", "dst_in_group"]))

@@ -42,7 +42,7 @@ class MemoryView:
 
 
 def memory_view(run: RunTables, lang: Language) -> MemoryView | None:
-    if MEMORY.name not in run.frames or (memory := run[MEMORY]).empty:
+    if (memory := run[MEMORY]).empty:
         return None
     owners = run[MEMORY_OWNERS]
     curves = [

@@ -19,6 +19,7 @@ from ascend_assets.profiling.structure.labels import (
 
 _KEY = ["rank", "step"]
 _LAYER_TIMES = ("kernel_us", "wall_us")
+_PHASES = pd.array(PHASE_NAMES, "str")
 # Tables list phases and components in the order of their names, not of their stored numbers.
 _PHASE_ORDER = np.array(
     [PHASE_NAMES.index(each.label) if each < Phase.TRAIN else -1 for each in Phase]
@@ -51,7 +52,7 @@ def phase_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     found = pd.DataFrame(
         {
             "rank": rank[by_phase.first],
-            "phase": np.array(PHASE_NAMES)[phase[by_phase.first]],
+            "phase": _PHASES[phase[by_phase.first]],
             **times,
             "kernel_us": np.maximum(times["kernel_us"], 0),
             "wall_us": sum(times[part] for part in STEP_PARTS),
@@ -74,7 +75,7 @@ def _waiting_us(fused_us: np.ndarray, at: np.ndarray, chosen: pd.DataFrame) -> n
     by_step = Groups(at)
     of_step_us = by_step.sum(fused_us)[by_step.number]
     share = np.divide(fused_us, of_step_us, out=np.zeros(len(at)), where=of_step_us > 0)
-    return np.nan_to_num(share * chosen["fused_waiting_us"].to_numpy()[at])
+    return np.asarray(np.nan_to_num(share * chosen["fused_waiting_us"].to_numpy()[at]))
 
 
 def component_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
@@ -107,7 +108,7 @@ def component_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     found = pd.DataFrame(
         {
             "rank": rank[groups.first],
-            "component": np.array(COMPONENT_NAMES)[component[groups.first]],
+            "component": pd.array(COMPONENT_NAMES, "str")[component[groups.first]],
             **{name: np.maximum(groups.sum(each), 0) for name, each in times.items()},
         }
     )
@@ -130,8 +131,8 @@ def layer_table(digest: Digest, steps: pd.DataFrame, phases: pd.DataFrame) -> pd
         {
             **{name: rows[name].to_numpy()[groups.first] for name in ("rank", "layer")},
             **{name: groups.sum(rows[name]) / step_count for name in (*_LAYER_TIMES, "fused_us")},
-            "phase": np.array(PHASE_NAMES)[phase[groups.first]],
-            "feed_forward": np.where(groups.sum(rows["moe_us"]) > 0, "moe", "mlp"),
+            "phase": _PHASES[phase[groups.first]],
+            "feed_forward": pd.array(["mlp", "moe"], "str")[(groups.max(rows["moe_us"]) > 0) * 1],
         }
     )
     found["excess_us"] = _excess(found)
@@ -172,7 +173,7 @@ def _excess(layers: pd.DataFrame) -> np.ndarray:
     limits = thresholds("model")["layers"]
     equals = Groups(layers["rank"], layers["phase"], layers["feed_forward"])
     time = (layers["kernel_us"] - layers["fused_us"]).to_numpy()
-    usual = pd.Series(time).groupby(equals.number).median().to_numpy()[equals.number]
+    usual = equals.median(time)[equals.number]
     unusual = equals.sum(np.abs(time - usual) > limits["unusual_share"] * usual)
     is_rare = unusual <= np.maximum(limits["most_unusual_share"] * equals.sizes, 1)
     stands_out = (is_rare & (equals.sizes >= limits["least_equals"]))[equals.number]

@@ -54,21 +54,15 @@ def model_view(run: RunTables, lang: Language) -> dict[str, Any] | None:
         run[table][run[table]["rank"].isin(shown["rank"])] for table in (PHASES, COMPONENTS, LAYERS)
     )
     ranks = records(shown)
-    times = {row["rank"]: _pieces(row, records(phases), records(components)) for row in ranks}
+    phase_rows, component_rows = records(phases), records(components)
+    times = {row["rank"]: _pieces(row, phase_rows, component_rows) for row in ranks}
     longest = max(sum(sum(each.values()) for each in own.values()) for own in times.values())
     used = {name for own in times.values() for each in own.values() for name in each}
+    title = "report.phases.rank_of_stage" if len(ranks) > 1 else "report.phases.rank"
     return {
         "pictures": [
-            (
-                text(
-                    "report.phases.rank_of_stage" if len(ranks) > 1 else "report.phases.rank",
-                    lang,
-                    **row,
-                ),
-                text("report.between_sentences", lang).join(_description(row, lang)),
-                _bars(times[row["rank"]], longest, lang),
-            )
-            for row in ranks
+            (text(title, lang, **row), _description(row, lang), _bars(own, longest, lang))
+            for row, own in zip(ranks, times.values(), strict=True)
         ],
         "legend": [
             (colour, _name(name, lang)) for name, colour in _COLOURS.items() if name in used
@@ -83,7 +77,7 @@ def model_view(run: RunTables, lang: Language) -> dict[str, Any] | None:
     }
 
 
-def _description(row: Row, lang: Language) -> list[str]:
+def _description(row: Row, lang: Language) -> str:
     """What a row of `model` says, in sentences."""
     sentences = []
     if row["layers"]:
@@ -95,7 +89,7 @@ def _description(row: Row, lang: Language) -> list[str]:
         sentences.append(text(f"report.model.recomputed.{row['recomputed']}", lang, **row))
     if row["graph_mode"]:
         sentences.append(text("report.model.graph_mode", lang))
-    return sentences + how_steps_were_found(row, lang)
+    return text("report.between_sentences", lang).join(sentences + how_steps_were_found(row, lang))
 
 
 def how_steps_were_found(row: Row, lang: Language) -> list[str]:

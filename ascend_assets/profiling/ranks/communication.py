@@ -37,9 +37,10 @@ def group_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     ranks, lead_us = calls["rank"].to_numpy()[on_rank.first], on_rank.mean(calls["lead_us"])
     last = members.argmin(lead_us)
     listed = [each.tolist() for each in np.split(ranks, np.cumsum(members.sizes))[:-1]]
+    roles = map(partial(_role, digest), rows["op_type"], rows["group"].fillna(""), listed)
     rows = rows.assign(
         ranks=[*map(numbers_text, listed)],
-        role=[*map(partial(_role, digest), rows["op_type"], rows["group"].fillna(""), listed)],
+        role=np.array([*roles], object),
         last_rank=np.where(np.isnan(lead_us[last]), np.nan, ranks[last]),
         per_step_us=rows["per_step_us"] / members.sizes,
     )
@@ -60,7 +61,6 @@ def _totals(calls: pd.DataFrame, steps: pd.DataFrame, groups: Groups) -> pd.Data
         "timed_megabytes": np.where(timed, megabytes, np.nan),
         "timed_us": np.where(timed, transfer, np.nan),
     }
-    # pandas compensates for rounding, which the sum of a million calls needs.
     totals = pd.DataFrame(summed).groupby(groups.number).sum(min_count=1)
     sums = dict(zip(summed, totals.to_numpy().T, strict=True))
     explained_us = np.nansum([sums["transfer_us"], sums["waiting_us"]], axis=0)

@@ -8,7 +8,6 @@ from typing import TypeVar
 import pandas as pd
 
 from ascend_assets.core.resources import Language, text
-from ascend_assets.core.table import records
 from ascend_assets.profiling.ranks.tables import COMMUNICATION, COMMUNICATION_GROUPS, STRAGGLERS
 from ascend_assets.profiling.report.headline import rank_list
 from ascend_assets.profiling.report.run_tables import RunTables
@@ -143,10 +142,11 @@ def heat_maps(run: RunTables, lang: Language) -> HeatMaps | None:
 
 
 def _deviations(run: RunTables, part: str) -> dict[int, Row]:
-    triage, excess = run.rank_triage, run.excess_over_stage(part)
-    share = (excess / triage["step_us"]).where(triage["step_us"] > 0, 0)
-    rows = triage[["rank", "host", "device"]].assign(time=triage[part], excess=excess, share=share)
-    return {row["rank"]: row for row in records(rows)}
+    rows: dict[int, Row] = {}
+    for row, excess in zip(run.rank_rows, run.excess_over_stage[part].tolist(), strict=True):
+        share = excess / row["step_us"] if row["step_us"] else 0
+        rows[row["rank"]] = {**row, "time": row[part], "excess": excess, "share": share}
+    return rows
 
 
 def _square(

@@ -4,15 +4,13 @@ A rank is slow when its compute time stands out, or when one operator's does. Th
 a fault that the ordinary differences between cards would hide in the total.
 """
 
-from collections.abc import Iterator
-
 import numpy as np
 import pandas as pd
 
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.digest.kinds import is_type
-from ascend_assets.profiling.row_groups import Groups
+from ascend_assets.profiling.row_groups import Groups, sums_by_rank
 from ascend_assets.profiling.shapes.decoding import family_of
 from ascend_assets.profiling.shared_results import once_per_run
 from ascend_assets.profiling.steps.steps import step_positions, whole_steps
@@ -107,34 +105,17 @@ def _at_the_same_work(
         return work, pd.DataFrame(), pd.Series()
     known = rows[rows["known"]]
     step_count = work.count(axis=1).loc[known["rank"]].to_numpy()
-    times, expected, calls = _sums_by_rank(
-        known,
-        "op_type",
-        *(known[name] / step_count for name in ("total_us", "expected_us", "calls")),
-    )
+    per_step = (known[name] / step_count for name in ("total_us", "expected_us", "calls"))
+    times, expected, calls = sums_by_rank(known["rank"], known["op_type"], *per_step)
     if not given.is_known:
         return work, times.fillna(0), calls.max()
-    total_us, expected_us = rows["total_us"], rows["expected_us"]
-    every_us, due_us, timed_us, timed_due_us = _sums_by_rank(
-        rows,
-        "step",
-        total_us,
-        expected_us,
-        *(t.where(rows["known"]) for t in (total_us, expected_us)),
+    (every_us, due_us), (timed_us, timed_due_us) = (
+        sums_by_rank(each["rank"], each["step"], each["total_us"], each["expected_us"])
+        for each in (rows, known)
     )
     factor = timed_us / timed_due_us * due_us.mean() / every_us
     work = work * factor.reindex_like(work).fillna(np.nan if given.varies else 1)
     return work.dropna(how="all"), (times / expected).fillna(1) * expected.mean(), calls.max()
-
-
-def _sums_by_rank(rows: pd.DataFrame, by: str, *values: pd.Series) -> Iterator[pd.DataFrame]:
-    """The sums of each of `values`, with a row per rank and a column per value of `by`."""
-    (row, ranks), (column, labels) = (pd.factorize(rows[key], sort=True) for key in ("rank", by))
-    cells = Groups(row, column)
-    for each in values:
-        sums = np.full((len(ranks), len(labels)), np.nan)
-        sums[row[cells.first], column[cells.first]] = cells.sum(each)
-        yield pd.DataFrame(sums, ranks, labels)
 
 
 def _lost_to_overlap(steps: pd.DataFrame, peers: pd.Index) -> "pd.Series[float]":
@@ -201,11 +182,5 @@ def _causes(times: pd.DataFrame, found: pd.DataFrame, peers: pd.Index) -> pd.Dat
     share = added / usual.where(usual > 0)
     others = (excess.sum(axis=1) - added) / (typical.sum() - usual)
     cause = np.where(others > share * limits["overall_share"], "slower_overall", "slower_operator")
-    return pd.DataFrame(
-        {
-            "op_type": top.mask(top == ""),
-            "op_excess_us": added,
-            "op_excess_share": share,
-            "cause": cause,
-        }
-    )
+    figures = {"op_excess_us": added, "op_excess_share": share}
+    return pd.DataFrame({"op_type": top.mask(top == ""), "cause": cause, **figures})

@@ -6,7 +6,6 @@ came last waited for nobody, so the shortest duration is the transfer. That hold
 of the group was read, since a missing one may be the one that came last.
 """
 
-import re
 from collections.abc import Collection
 
 import numpy as np
@@ -18,7 +17,7 @@ from ascend_assets.captures.capture import CaptureInfo
 from ascend_assets.captures.rows.kernel_rows import NO_STEP
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.digest import Digest, once_per_digest
-from ascend_assets.profiling.row_groups import Groups
+from ascend_assets.profiling.row_groups import Groups, matching
 from ascend_assets.profiling.structure.marks import POINT_TO_POINT
 
 # hcom_allReduce__586_0_1: the type, the last three digits of the group's id, the call's number.
@@ -107,14 +106,9 @@ def _with_groups(calls: pd.DataFrame, digest: Digest) -> pd.DataFrame:
         op_type=op_type,
         tag=tag,
         number=number.fillna(calls["name"]),
-        point_to_point=_matching(op_type, POINT_TO_POINT),
+        point_to_point=matching(op_type, POINT_TO_POINT),
     )
     return calls.assign(group=_group_ids(calls, digest)) if calls["group"].hasnans else calls
-
-
-def _matching(op_types: "pd.Series[str]", pattern: str) -> np.ndarray:
-    code, types = pd.factorize(op_types)
-    return np.array([bool(re.search(pattern, each)) for each in types], bool)[code]
 
 
 def _match_across_ranks(calls: pd.DataFrame, digest: Digest) -> tuple[np.ndarray, np.ndarray]:
@@ -130,9 +124,7 @@ def _match_across_ranks(calls: pd.DataFrame, digest: Digest) -> tuple[np.ndarray
     if paired.any():
         # In a longer pipeline the stages number their calls differently, and no row names the peer.
         longest = max(len(capture.info.groups.get("pp", ())) for capture, _ in digest.captures)
-        sends, receives = (
-            _matching(calls["op_type"], f"(?i){n}") for n in ("send", "recv|receive")
-        )
+        sends, receives = (matching(calls["op_type"], f"(?i){n}") for n in ("send", "recv|receive"))
         is_balanced = (call.sum(sends) == call.sum(receives))[call.number]
         certain &= ~paired | ((members == 2) & (longest <= 2) & is_balanced)
     complete = _all_members_read(calls, digest) & (call.nunique(rank)[call.number] == members)

@@ -287,11 +287,8 @@ def _recorded_host(
     resumed = np.clip(end[awaited], starts, ends)
     waited = np.bincount(following, resumed - starts, len(order))[1:]
     after_us = launched[following] - np.maximum(resumed, end[awaited])
-    own_us, launch, later = (
-        (np.diff(launched) - waited).clip(min=0),
-        count + order,
-        order[following],
-    )
+    own_us = (np.diff(launched) - waited).clip(min=0)
+    launch, later = count + order, order[following]
     edges = [
         Edges.of(launch, order, latency, Wait.LAUNCH, order),
         Edges.of(awaited, count + later, after_us, Wait.SYNC, later, from_end=True),

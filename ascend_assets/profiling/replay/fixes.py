@@ -1,16 +1,15 @@
 """The fixes that can be replayed. Each function gives a `Fix`, which says what it changes."""
 
-import re
 from collections.abc import Callable, Collection, Mapping
-from typing import Any, Literal
+from typing import Any, Concatenate, Literal, ParamSpec
 
 import numpy as np
-import pandas as pd
 
 from ascend_assets.captures.host.timeline import Cause
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.replay.dependencies import Wait
 from ascend_assets.profiling.replay.replay import Change, Part, Replay
+from ascend_assets.profiling.row_groups import matching
 from ascend_assets.profiling.structure.labels import NO_LAYER
 from ascend_assets.profiling.structure.marks import POINT_TO_POINT
 from ascend_assets.profiling.structure.sequences import SEQUENCES
@@ -20,6 +19,7 @@ Fix = Callable[[Replay], list[Change]]
 Chooser = Callable[[Replay, Part], np.ndarray]
 """Which rows of a part a fix is about."""
 
+P = ParamSpec("P")
 _HOST_WAITS = (Wait.STALL, Wait.HOST, Wait.SYNC)
 _WHOLE_ACTIVITIES = (Cause.GC, Cause.DATA_LOADER, Cause.ALLOCATION)
 _NEARLY_ALL = 0.9
@@ -27,49 +27,52 @@ _NEARLY_ALL = 0.9
 _LONG_LAUNCH = 5
 
 
-def faster_kinds(saved: Mapping[Any, float], *, fewer_launches: bool = False) -> Fix:
+def _deferred(changes: Callable[Concatenate[Replay, P], list[Change]]) -> Callable[P, Fix]:
+    """A rule gives the other arguments. The replay is built later, and only if it is possible."""
+    return lambda *given, **named: lambda replay: changes(replay, *given, **named)
+
+
+@_deferred
+def faster_kinds(
+    replay: Replay, saved: Mapping[Any, float], *, fewer_launches: bool = False
+) -> list[Change]:
     """Kernels lose the share of their time that `saved` has for their kind, on every rank."""
-
-    def fix(replay: Replay) -> list[Change]:
-        by_kind = np.zeros(len(replay.op_types), np.float32)
-        by_kind[list(saved)] = np.nan_to_num(list(saved.values()))
-        rows = np.flatnonzero((by_kind != 0)[replay.rows.kind])
-        return _shortened(replay, rows, by_kind[replay.rows.kind[rows]], fewer_launches)
-
-    return fix
+    by_kind = np.zeros(len(replay.op_types), np.float32)
+    by_kind[list(saved)] = np.nan_to_num(list(saved.values()))
+    rows = np.flatnonzero((by_kind != 0)[replay.rows.kind])
+    return _shortened(replay, rows, by_kind[replay.rows.kind[rows]], fewer_launches)
 
 
-def fused_sequence(name: str, saved: float) -> Fix:
-    def fix(replay: Replay) -> list[Change]:
-        rows = np.flatnonzero(replay.rows.sequence == list(SEQUENCES).index(name))
-        return _shortened(replay, rows, saved, with_launches=False)
-
-    return fix
+@_deferred
+def fused_sequence(replay: Replay, name: str, saved: float) -> list[Change]:
+    rows = np.flatnonzero(replay.rows.sequence == list(SEQUENCES).index(name))
+    return _shortened(replay, rows, saved, with_launches=False)
 
 
+@_deferred
 def less_compute(
-    saved_us: Mapping[Any, float], choose: Chooser | None = None, *, with_launches: bool = False
-) -> Fix:
+    replay: Replay,
+    saved_us: Mapping[Any, float],
+    choose: Chooser | None = None,
+    *,
+    with_launches: bool = False,
+) -> list[Change]:
     """Each rank, or each rank and step, computes this much less, spread over the chosen kernels."""
-
-    def fix(replay: Replay) -> list[Change]:
-        rows, shares = [], []
-        for part in replay.parts:
-            if amount := saved_us.get((part.rank, part.step), saved_us.get(part.rank)):
-                own = compute_rows(replay, part)
-                chosen = own & choose(replay, part) if choose else own
-                at = part.rows.start + np.flatnonzero(chosen if chosen.any() else own)
-                rows.append(at)
-                total_us = max(replay.rows.duration[at].sum(), 1e-9)
-                shares.append(np.full(len(at), min(amount / total_us, 1), np.float32))
-        if not rows:
-            return []
-        return _shortened(replay, np.concatenate(rows), np.concatenate(shares), with_launches)
-
-    return fix
+    rows, shares = [], []
+    for part in replay.parts:
+        if amount := saved_us.get((part.rank, part.step), saved_us.get(part.rank)):
+            own = _compute_rows(replay, part)
+            chosen = own & choose(replay, part) if choose else own
+            at = part.rows.start + np.flatnonzero(chosen if chosen.any() else own)
+            rows.append(at)
+            total_us = max(replay.rows.duration[at].sum(), 1e-9)
+            shares.append(np.full(len(at), min(amount / total_us, 1), np.float32))
+    if not rows:
+        return []
+    return _shortened(replay, np.concatenate(rows), np.concatenate(shares), with_launches)
 
 
-def compute_rows(replay: Replay, part: Part) -> np.ndarray:
+def _compute_rows(replay: Replay, part: Part) -> np.ndarray:
     """Which of a part's rows only compute."""
     computes, others = np.ones(part.rows.stop - part.rows.start, bool), replay.transfers.row
     low, high = np.searchsorted(others, (part.rows.start, part.rows.stop))
@@ -99,52 +102,44 @@ def of_module(name: str) -> Chooser:
     return choose
 
 
-def usual_calls(kind: int, usual_us: float, rank: int, excess_us: float) -> Fix:
+@_deferred
+def usual_calls(
+    replay: Replay, kind: int, usual_us: float, rank: int, excess_us: float
+) -> list[Change]:
     """No call of a kind is far slower than usual. On `rank`, that is `excess_us` per step."""
-
-    def fix(replay: Replay) -> list[Change]:
-        least_us = thresholds("model")["slow_call"]["factor"] * usual_us
-        rows = np.flatnonzero((replay.rows.kind == kind) & (replay.rows.duration >= least_us))
-        over_us = np.zeros(len(replay.rows.kind), np.float32)
-        over_us[rows] = replay.rows.duration[rows] - usual_us
-        if not _is_typical(replay, over_us, rank, excess_us):
-            return []
-        return [Change(rows, usual_us / replay.rows.duration[rows])]
-
-    return fix
+    least_us = thresholds("model")["slow_call"]["factor"] * usual_us
+    rows = np.flatnonzero((replay.rows.kind == kind) & (replay.rows.duration >= least_us))
+    over_us = np.zeros(len(replay.rows.kind), np.float32)
+    over_us[rows] = replay.rows.duration[rows] - usual_us
+    if not _is_typical(replay, over_us, rank, excess_us):
+        return []
+    return [Change(rows, usual_us / replay.rows.duration[rows])]
 
 
-def faster_compute(rank: int, factor: float) -> Fix:
-    def fix(replay: Replay) -> list[Change]:
-        own = (part for part in replay.parts if part.rank == rank)
-        return [Change(e.rows.start + np.flatnonzero(compute_rows(replay, e)), factor) for e in own]
-
-    return fix
+@_deferred
+def faster_compute(replay: Replay, rank: int, factor: float) -> list[Change]:
+    own = (part for part in replay.parts if part.rank == rank)
+    return [Change(e.rows.start + np.flatnonzero(_compute_rows(replay, e)), factor) for e in own]
 
 
-def moved_layers(factors: Mapping[Any, float]) -> Fix:
+@_deferred
+def moved_layers(replay: Replay, factors: Mapping[Any, float]) -> list[Change]:
     """Each rank has this many times its layers, with their launches and their collectives."""
-
-    def fix(replay: Replay) -> list[Change]:
-        saved = np.zeros(len(replay.rows.layer), np.float32)
-        for part in replay.parts:
-            computes = compute_rows(replay, part)
-            # A collective belongs to the layer of the kernel before it.
-            before = np.maximum.accumulate(np.arange(len(computes)) * computes)
-            saved[part.rows] = in_layers(replay, part)[before] * (1 - factors.get(part.rank, 1))
-            saved[part.rows.stop - 1] = 0
-        saved[replay.transfers.row[_of_types(replay, POINT_TO_POINT)]] = 0
-        rows = np.flatnonzero(saved)
-        return _shortened(replay, rows, saved[rows], with_launches=True)
-
-    return fix
+    saved = np.zeros(len(replay.rows.layer), np.float32)
+    for part in replay.parts:
+        computes = _compute_rows(replay, part)
+        # A collective belongs to the layer of the kernel before it.
+        before = np.maximum.accumulate(np.arange(len(computes)) * computes)
+        saved[part.rows] = in_layers(replay, part)[before] * (1 - factors.get(part.rank, 1))
+        saved[part.rows.stop - 1] = 0
+    saved[replay.transfers.row[matching(replay.transfers.op_type, POINT_TO_POINT)]] = 0
+    rows = np.flatnonzero(saved)
+    return _shortened(replay, rows, saved[rows], with_launches=True)
 
 
-def faster_transfers(factor: float) -> Fix:
-    def fix(replay: Replay) -> list[Change]:
-        return [Change(replay.transfers.row[_of_types(replay, "")], factor)]
-
-    return fix
+@_deferred
+def faster_transfers(replay: Replay, factor: float) -> list[Change]:
+    return [Change(replay.transfers.row[matching(replay.transfers.op_type, "")], factor)]
 
 
 def hidden_collectives(
@@ -157,7 +152,9 @@ def hidden_collectives(
 
     def fix(replay: Replay) -> list[Change]:
         transfers = replay.transfers
-        chosen = _of_types(replay, "") & ~_of_types(replay, POINT_TO_POINT)
+        chosen = matching(replay.transfers.op_type, "") & ~matching(
+            replay.transfers.op_type, POINT_TO_POINT
+        )
         is_gradient = np.zeros(len(chosen), bool)
         for part in replay.parts if which != "all" else ():
             last = part.rows.start + np.flatnonzero(in_layers(replay, part)).max(initial=0)
@@ -178,119 +175,96 @@ def hidden_collectives(
     return fix
 
 
-def _of_types(replay: Replay, pattern: str) -> np.ndarray:
-    code, types = pd.factorize(replay.transfers.op_type)
-    return np.asarray(np.array([*(bool(re.search(pattern, each)) for each in types), False])[code])
-
-
-def faster_link(rank: int, lost_us: Mapping[str, float]) -> Fix:
+@_deferred
+def faster_link(replay: Replay, rank: int, lost_us: Mapping[str, float]) -> list[Change]:
     """The calls that `rank` takes part in lose this much per step, by their type."""
-
-    def fix(replay: Replay) -> list[Change]:
-        transfers, changes = replay.transfers, []
-        for op_type, amount in lost_us.items():
-            own = (transfers.rank == rank) & (transfers.op_type == op_type)
-            if total_us := replay.rows.duration[transfers.row[own]].sum() / replay.steps:
-                rows = transfers.row[np.isin(transfers.meeting, transfers.meeting[own])]
-                changes.append(Change(rows, max(1 - amount / total_us, 0)))
-        return changes
-
-    return fix
+    transfers, changes = replay.transfers, []
+    for op_type, amount in lost_us.items():
+        own = (transfers.rank == rank) & (transfers.op_type == op_type)
+        if total_us := replay.rows.duration[transfers.row[own]].sum() / replay.steps:
+            rows = transfers.row[np.isin(transfers.meeting, transfers.meeting[own])]
+            changes.append(Change(rows, max(1 - amount / total_us, 0)))
+    return changes
 
 
-def less_fused_waiting(work_us: Mapping[Any, float], saved: float) -> Fix:
+@_deferred
+def less_fused_waiting(replay: Replay, work_us: Mapping[Any, float], saved: float) -> list[Change]:
     """Where the peers are replayed too, the waiting goes only with whatever makes them late."""
-
-    def fix(replay: Replay) -> list[Change]:
-        rows = replay.transfers.row[~replay.transfers.is_whole]
-        by_kind = np.full(len(replay.op_types), np.inf)
-        by_kind[list(work_us)] = list(work_us.values())
-        rows = rows[replay.rows.duration[rows] > by_kind[replay.rows.kind[rows]]]
-        waiting = 1 - by_kind[replay.rows.kind[rows]] / replay.rows.duration[rows]
-        return [Change(rows, 1 - saved * waiting)] if len(rows) else []
-
-    return fix
+    rows = replay.transfers.row[~replay.transfers.is_whole]
+    by_kind = np.full(len(replay.op_types), np.inf)
+    by_kind[list(work_us)] = list(work_us.values())
+    rows = rows[replay.rows.duration[rows] > by_kind[replay.rows.kind[rows]]]
+    waiting = 1 - by_kind[replay.rows.kind[rows]] / replay.rows.duration[rows]
+    return [Change(rows, 1 - saved * waiting)] if len(rows) else []
 
 
-def faster_host(factor: float | Mapping[Any, float]) -> Fix:
-    """One factor for all ranks, or one by rank."""
-
-    def fix(replay: Replay) -> list[Change]:
-        edges = np.flatnonzero(np.isin(replay.edges.wait, _HOST_WAITS))
-        factors: np.ndarray | float
-        if isinstance(factor, Mapping):
-            ends = [part.rows.stop for part in replay.parts]
-            part = np.searchsorted(ends, replay.edges.row[edges], side="right")
-            factors = np.array([factor.get(each.rank, 1) for each in replay.parts])[part]
-        else:
-            factors = factor
-        return [
-            Change(edges=edges, edge_cuts=replay.edges.weight[edges].clip(min=0) * (1 - factors))
-        ]
-
-    return fix
+@_deferred
+def faster_host(
+    replay: Replay, factor: float, by_rank: Mapping[Any, float] | None = None
+) -> list[Change]:
+    """The host's time is multiplied by `factor`, except on the ranks that have their own."""
+    edges = np.flatnonzero(np.isin(replay.edges.wait, _HOST_WAITS))
+    ends = [part.rows.stop for part in replay.parts]
+    part = np.searchsorted(ends, replay.edges.row[edges], side="right")
+    factors = np.array([(by_rank or {}).get(each.rank, factor) for each in replay.parts])
+    cuts = replay.edges.weight[edges].clip(min=0) * (1 - factors[part])
+    return [Change(edges=edges, edge_cuts=cuts)]
 
 
-def shorter_gaps(shares: Mapping[Any, float]) -> Fix:
+@_deferred
+def shorter_gaps(replay: Replay, shares: Mapping[Any, float]) -> list[Change]:
     """On each rank, every gap loses this share of its time beyond that of a launch."""
-
-    def fix(replay: Replay) -> list[Change]:
-        of_parts = np.array([shares.get(part.rank, 0) for part in replay.parts], np.float32)
-        share = np.repeat(of_parts, [part.rows.stop - part.rows.start for part in replay.parts])
-        cuts = (replay.rows.gap - thresholds("findings")["idle"]["launch_us"]).clip(min=0) * share
-        # A host that leaves no gaps is not just fast enough for today's kernels: it runs ahead.
-        edges = replay.edges
-        ahead = np.flatnonzero((edges.wait == Wait.HOST) & (share[edges.row] >= _NEARLY_ALL))
-        freed = Change(edges=ahead, edge_cuts=edges.weight[ahead] * share[edges.row[ahead]])
-        return [_gap_change(replay, cuts, (*_HOST_WAITS, Wait.ORDER)), freed]
-
-    return fix
+    of_parts = np.array([shares.get(part.rank, 0) for part in replay.parts], np.float32)
+    share = np.repeat(of_parts, [part.rows.stop - part.rows.start for part in replay.parts])
+    cuts = (replay.rows.gap - thresholds("findings")["idle"]["launch_us"]).clip(min=0) * share
+    # A host that leaves no gaps is not just fast enough for today's kernels: it runs ahead.
+    edges = replay.edges
+    ahead = np.flatnonzero((edges.wait == Wait.HOST) & (share[edges.row] >= _NEARLY_ALL))
+    freed = Change(edges=ahead, edge_cuts=edges.weight[ahead] * share[edges.row[ahead]])
+    return [_gap_change(replay, cuts, (*_HOST_WAITS, Wait.ORDER)), freed]
 
 
+@_deferred
 def without_idle_cause(
+    replay: Replay,
     cause: Cause,
     shares: Mapping[Any, float],
     unread: Mapping[Any, float],
     rank: int,
     idle_us: float,
-) -> Fix:
+) -> list[Change]:
     """The ranks in `shares` lose that share of the cause. On `rank`, it is `idle_us` per step.
 
     The ranks in `unread` have no host timeline, and lose that share of all their gaps.
     """
-
-    def fix(replay: Replay) -> list[Change]:
-        idle, cuts = (np.zeros(len(replay.rows.gap), np.float32) for _ in range(2))
-        unsynced = np.zeros(len(idle), bool)
+    idle, cuts = (np.zeros(len(replay.rows.gap), np.float32) for _ in range(2))
+    unsynced = np.zeros(len(idle), bool)
+    for part in replay.parts:
+        if part.host and part.rank in shares:
+            idle[part.rows] = own = part.host.idle_us(cause)
+            if cause is Cause.DEVICE:
+                own = (own - thresholds("findings")["idle"]["launch_us"]).clip(min=0)
+            elif cause in (*_WHOLE_ACTIVITIES, Cause.OP) and part.has_launch_edges:
+                own = np.maximum(own, part.host.activity_us(cause))
+            cuts[part.rows] = own * shares[part.rank]
+            unsynced[part.rows] = cause is Cause.SYNCHRONISATION
+    is_sporadic = cause in (*_WHOLE_ACTIVITIES, Cause.COMPILE_PATH)
+    if is_sporadic and not _is_typical(replay, idle, rank, idle_us):
+        return []
+    edges, changes = replay.edges, []
+    if unread and cause is Cause.OP:
+        changes = faster_host(1, {rank: 1 - share for rank, share in unread.items()})(replay)
+    elif unread:
+        changes = shorter_gaps(unread)(replay)
+    if cause is Cause.DEVICE:
+        return [*changes, _gap_change(replay, cuts, (Wait.ORDER, Wait.LAUNCH, Wait.STALL))]
+    if cause is Cause.SYNCHRONISATION:
+        # The host's work after a sync stays. Without the sync, it is only done earlier.
+        syncs = np.flatnonzero((edges.wait == Wait.SYNC) & unsynced[edges.row])
+        changes.append(Change(edges=syncs, edge_cuts=np.full(len(syncs), np.inf)))
         for part in replay.parts:
-            if part.host and part.rank in shares:
-                idle[part.rows] = own = part.host.idle_us(cause)
-                if cause is Cause.DEVICE:
-                    own = (own - thresholds("findings")["idle"]["launch_us"]).clip(min=0)
-                elif cause in (*_WHOLE_ACTIVITIES, Cause.OP) and part.has_launch_edges:
-                    own = np.maximum(own, part.host.activity_us(cause))
-                cuts[part.rows] = own * shares[part.rank]
-                unsynced[part.rows] = cause is Cause.SYNCHRONISATION
-        is_sporadic = cause in (*_WHOLE_ACTIVITIES, Cause.COMPILE_PATH)
-        if is_sporadic and not _is_typical(replay, idle, rank, idle_us):
-            return []
-        edges, waits = replay.edges, _HOST_WAITS
-        changes = []
-        if unread and cause is Cause.OP:
-            changes = faster_host({rank: 1 - share for rank, share in unread.items()})(replay)
-        elif unread:
-            changes = shorter_gaps(unread)(replay)
-        if cause is Cause.DEVICE:
-            return [*changes, _gap_change(replay, cuts, (Wait.ORDER, Wait.LAUNCH, Wait.STALL))]
-        if cause is Cause.SYNCHRONISATION:
-            # The host's work after a sync stays. Without the sync, it is only done earlier.
-            syncs = np.flatnonzero((edges.wait == Wait.SYNC) & unsynced[edges.row])
-            changes.append(Change(edges=syncs, edge_cuts=np.full(len(syncs), np.inf)))
-            for part in replay.parts:
-                cuts[part.rows] *= not part.has_launch_edges
-        return [*changes, _gap_change(replay, cuts, waits)]
-
-    return fix
+            cuts[part.rows] *= not part.has_launch_edges
+    return [*changes, _gap_change(replay, cuts, _HOST_WAITS)]
 
 
 def _is_typical(replay: Replay, of_rows: np.ndarray, rank: int, mean_us: float) -> bool:

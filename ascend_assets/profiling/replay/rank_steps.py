@@ -76,7 +76,7 @@ class StepReader:
         self._stage = dict(zip(chosen["rank"].tolist(), chosen["stage"].tolist(), strict=True))
         self._totals_of = digest.totals.groupby("rank").indices
         self._kinds = digest.totals["kind"].to_numpy(np.int32)
-        self._samples = dict(self._find_samples())
+        self._samples = self._find_samples()
         positions = calls.groupby("rank").indices if len(calls) else {}
         self._calls_of = {rank: np.asarray(at) for rank, at in positions.items()}
         if len(calls):
@@ -114,22 +114,19 @@ class StepReader:
     def _has_kernels(self, rank: int) -> bool:
         return "timeline" in self._digest.of_rank(rank)[1].parts
 
-    def _find_samples(self) -> Iterator[tuple[int, dict[int, _Sampled]]]:
-        devices = self._digest.ranks["device"].fillna(NO_DEVICE).to_dict()
+    def _find_samples(self) -> dict[int, dict[int, _Sampled]]:
+        """By rank and step."""
+        devices, samples = self._digest.ranks["device"].fillna(NO_DEVICE).to_dict(), {}
         for rank in self._stage:
             if (part := self._digest.of_rank(rank)[1].parts.get("step_sample")) is None:
                 continue
-            columns = (part[name].to_pylist() for name in ("device", "step", "start_ns", "end_ns"))
-            yield (
-                rank,
-                {
-                    step: _Sampled(at, start_ns, end_ns, len(part["total"][at]))
-                    for at, (device, step, start_ns, end_ns) in enumerate(
-                        zip(*columns, strict=True)
-                    )
-                    if device == devices[rank] and self._step_us.get((rank, step), 0) > 0
-                },
-            )
+            bounds = part.select(["device", "step", "start_ns", "end_ns"]).to_pylist()
+            samples[rank] = {
+                row["step"]: _Sampled(at, row["start_ns"], row["end_ns"], len(part["total"][at]))
+                for at, row in enumerate(bounds)
+                if row["device"] == devices[rank] and self._step_us.get((rank, row["step"]), 0) > 0
+            }
+        return samples
 
     def _with_kernels(self, rank: int, step: int, sampled: _Sampled) -> RankStep:
         part = self._digest.of_rank(rank)[1].parts["step_sample"]

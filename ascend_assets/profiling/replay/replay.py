@@ -22,7 +22,7 @@ from ascend_assets.profiling.replay.graph import Graph
 from ascend_assets.profiling.replay.launches import HostStep
 from ascend_assets.profiling.replay.meetings import UNMATCHED, Arrivals, find_meetings
 from ascend_assets.profiling.replay.rank_steps import NO_CALL, RankStep, StepReader
-from ascend_assets.profiling.row_groups import Groups
+from ascend_assets.profiling.row_groups import Groups, find_rows, matching
 from ascend_assets.profiling.shared_results import once_per_run
 from ascend_assets.profiling.steps.steps import step_positions, whole_steps
 
@@ -322,10 +322,9 @@ class _Builder:
             return Refusal("no_order")
         work = np.bincount(rows.node, rows.duration + rows.gap * rows.is_inner, self.nodes)
 
-        keys = zip(chosen["rank"].tolist(), chosen["step"].tolist(), strict=True)
-        replayed = {(part.rank, part.step) for part in self.parts}
-        is_replayed = np.array([key in replayed for key in keys])
         step_us, of_rank = chosen["step_us"].to_numpy(), chosen["rank"].to_numpy()
+        steps = np.array([part.step for part in self.parts])
+        is_replayed = find_rows([of_rank, chosen["step"]], [ranks, steps]) >= 0
         in_replay = np.isin(of_rank, ranks)
         # Exposed communication with no collective to show for it is a wait for unknown ranks.
         unlisted = not len(transfers.row) and chosen["exposed_communication_us"].any()
@@ -334,7 +333,7 @@ class _Builder:
         unsized = len(transfers.row) and not any(each.world_size or each.groups for each in infos)
         absent = max(each.world_size or 0 for each in infos) > len(set(ranks.tolist()))
         is_whole = in_replay.all() and transfers.is_whole.all()
-        op_types = self.digest.kinds["op_type"].to_numpy(object, na_value=None)
+        op_types = self.digest.kinds["op_type"].astype(object).replace({np.nan: None}).tolist()
         return Replay(
             *(self.parts, rows, transfers, edges, graph, work, Ends(first, times, last, gain_us)),
             op_types=np.array([*op_types, None], object),
@@ -388,15 +387,14 @@ def _call_columns(calls: pd.DataFrame, at: np.ndarray) -> Iterator[tuple[str, np
     columns: dict[str, object] = dict.fromkeys(absent, ())
     if len(calls):
         call = calls["call"].fillna(UNMATCHED).to_numpy(np.int64)
-        code, types = pd.factorize(calls["op_type"])
         columns = {
             "call": call,
             "size": np.bincount(call + 1)[call + 1] * calls["is_complete"].to_numpy(bool),
             "group": pd.factorize(calls["group"])[0],
             "known_wait": calls["waiting_us"].fillna(0).to_numpy(),
-            "op_type": types.to_numpy(object)[code],
+            "op_type": calls["op_type"].to_numpy(object),
             "is_pair": calls["point_to_point"].to_numpy(bool),
-            "may_leave": np.asarray(types.str.contains(_ONE_WAY), bool)[code],
+            "may_leave": matching(calls["op_type"], _ONE_WAY),
         }
     for name, default in absent.items():
         last = np.array([default])

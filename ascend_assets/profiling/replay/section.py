@@ -63,4 +63,4 @@ def path_view(run: RunTables, lang: Language) -> PathView | None:
         field("share", formats.percent, bar=True),
     ]
     table = data_table(path, fields, limit=_ROWS, file="critical_path.csv")
-    return PathView(parts, text("finding.sentence_gap", lang).join(sentences), table)
+    return PathView(parts, text("report.between_sentences", lang).join(sentences), table)

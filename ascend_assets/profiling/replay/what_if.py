@@ -105,13 +105,8 @@ def _rows_of_type(replay: Replay, op_type: str) -> np.ndarray:
         return rows
     types = replay.op_types[replay.rows.kind]
     types[replay.transfers.row] = replay.transfers.op_type
-    known = (
-        pd.Series(replay.rows.duration)
-        .groupby(types)
-        .sum()
-        .sort_values(ascending=False)
-        .index.tolist()
-    )
+    times = pd.Series(replay.rows.duration).groupby(types).sum()
+    known = times.sort_values(ascending=False).index.tolist()
     names = dict.fromkeys([*get_close_matches(op_type, known), *known[:_TYPES_NAMED]])
     raise UsageError("what_if.no_op", name=op_type, names=", ".join(names))
 

@@ -10,7 +10,7 @@ from ascend_assets.core.table import records
 from ascend_assets.profiling.health.tables import CAPTURES, HEALTH
 from ascend_assets.profiling.model.section import how_steps_were_found
 from ascend_assets.profiling.model.tables import MODEL, PHASES
-from ascend_assets.profiling.report.run_tables import TOP_FINDINGS, RunTables
+from ascend_assets.profiling.report.run_tables import RunTables
 from ascend_assets.profiling.steps.tables import SHARES
 from ascend_assets.profiling.structure.labels import SERVING_PHASES
 from ascend_assets.render import formats
@@ -48,10 +48,9 @@ def verdict(run: RunTables, lang: Language) -> Statement:
     shares = {name: formats.percent(triage[name]) for name in SHARES}
     named = (triage["headline"] or triage["verdict"]).split("_and_")
     sentences = [text(f"report.why.{name}", lang, **shares) for name in named]
-    others = run.rank_triage[~run.rank_triage["verdict"].isin(named)]
-    for other, rows in others.groupby("verdict"):
-        name = label("verdict", str(other), lang).text
-        ranks = rank_list(rows["rank"], lang)
+    for other in sorted({row["verdict"] for row in run.rank_rows}.difference(named)):
+        name = label("verdict", other, lang).text
+        ranks = rank_list((row["rank"] for row in run.rank_rows if row["verdict"] == other), lang)
         sentences.append(text("report.why.other_ranks", lang, verdict=name, ranks=ranks))
     return Statement(verdict_label(triage, lang).text, sentences)
 
@@ -69,15 +68,9 @@ def step_time(run: RunTables, lang: Language) -> Statement | None:
         phase = text(f"model.{overview['phase']}", lang).lower()
         notes = [counted("report.step_time.of_phase", overview["whole_steps"], lang, phase=phase)]
         others = run[PHASES][~run[PHASES]["in_mean"]].groupby("phase")["wall_us"].max().dropna()
-        notes += (
-            text(
-                "report.step_time.other_phase",
-                lang,
-                phase=text(f"model.{name}", lang).lower(),
-                time=formats.duration(time),
-            )
-            for name, time in others.items()
-        )
+        for name, time_us in others.items():
+            phase, time = text(f"model.{name}", lang).lower(), formats.duration(time_us)
+            notes.append(text("report.step_time.other_phase", lang, phase=phase, time=time))
     elif overview["has_step_ids"] or found:
         notes = [counted("report.step_time.whole", overview["whole_steps"], lang)]
     else:
@@ -106,7 +99,7 @@ def trust(run: RunTables, lang: Language) -> Statement | None:
 
 def saving(finding: Row, run: RunTables, lang: Language) -> str:
     """A finding's predicted saving, as a phrase."""
-    if finding["is_risk"]:
+    if finding["risk"]:
         return text(finding["risk"], lang)
     if not finding["saving_us"]:
         return text(
@@ -119,12 +112,14 @@ def saving(finding: Row, run: RunTables, lang: Language) -> str:
 
 def together(run: RunTables, lang: Language) -> str:
     """The step after the top findings' fixes. Empty unless they were the first to be applied."""
-    top = run.findings(minor=False).head(TOP_FINDINGS)
-    top = top[top["cumulative_saving_us"] > 0]
-    if len(top) < max(len(run.top_findings), 2) or top.index.tolist() != list(range(len(top))):
+    top = run.top_findings
+    are_first = (
+        row["position"] == at and row["cumulative_saving_us"] for at, row in enumerate(top)
+    )
+    if len(top) < 2 or not all(are_first):
         return ""
     before_us = run.replay["measured_us"]
-    after_us = before_us - top["cumulative_saving_us"].iloc[-1]
+    after_us = before_us - top[-1]["cumulative_saving_us"]
     key = "report.saving.together_bound" if run.replay["is_bound"] else "report.saving.together"
     before, after = formats.duration(before_us), formats.duration(after_us)
     return text(key, lang, count=len(top), before=before, after=after)

@@ -22,7 +22,7 @@ from ascend_assets.profiling.operators.tables import (
 from ascend_assets.profiling.ranks.tables import COMMUNICATION, COMMUNICATION_GROUPS, STRAGGLERS
 from ascend_assets.profiling.replay.tables import CRITICAL_PATH, REPLAY
 from ascend_assets.profiling.shapes.tables import SHAPES
-from ascend_assets.profiling.steps.tables import STEPS, TRIAGE
+from ascend_assets.profiling.steps.tables import STEP_PARTS, STEPS, TRIAGE
 from ascend_assets.render.data_table import Row
 
 TABLES = (
@@ -74,8 +74,17 @@ class RunTables:
     @cached_property
     def triage(self) -> Row | None:
         """The triage of the run as a whole, when it has a whole step."""
-        triage = self[TRIAGE]
-        return next(iter(records(triage[triage["rank"].isna()])), None)
+        return next((row for row in self._triage_rows if row["rank"] is None), None)
+
+    @cached_property
+    def rank_rows(self) -> list[Row]:
+        """The rows of `rank_triage`."""
+        rows = (row for row in self._triage_rows if row["rank"] is not None)
+        return sorted(rows, key=lambda row: row["rank"])
+
+    @cached_property
+    def _triage_rows(self) -> list[dict[str, Any]]:
+        return records(self[TRIAGE])
 
     @cached_property
     def rank_triage(self) -> pd.DataFrame:
@@ -94,10 +103,11 @@ class RunTables:
         expected = max(max(seen, default=-1) + 1, self.job_size)
         return list(range(expected)) if expected <= 2 * len(seen) else sorted(seen)
 
-    def excess_over_stage(self, column: str) -> pd.Series:
-        """For each row of `rank_triage`, how far `column` is above the median of its stage."""
-        ranks = self.rank_triage
-        return ranks[column] - ranks.groupby("stage", dropna=False)[column].transform("median")
+    @cached_property
+    def excess_over_stage(self) -> pd.DataFrame:
+        """For each row of `rank_triage`, how far each part is above the median of its stage."""
+        ranks, parts = self.rank_triage, list(STEP_PARTS)
+        return ranks[parts] - ranks.groupby("stage", dropna=False)[parts].transform("median")
 
     @cached_property
     def replay(self) -> Row:
@@ -112,28 +122,22 @@ class RunTables:
     def savings_known(self) -> bool:
         return bool(self[FINDINGS]["saving_us"].notna().any())
 
-    def findings(self, *, minor: bool) -> pd.DataFrame:
+    def findings(self, *, minor: bool) -> list[Row]:
+        return [row for row in self._findings if row["minor"] == minor]
+
+    @cached_property
+    def _findings(self) -> list[Row]:
+        """`position` counts muted findings too. `risk` is a risk's label, or None."""
         findings = self[FINDINGS]
-        return findings[findings["minor"] == minor]
+        numbered = zip(findings.index, records(findings), strict=True)
+        return [row | {"position": at, "risk": RISKS.get(row["kind"])} for at, row in numbered]
 
-    @cached_property
-    def top_findings(self) -> list[dict[str, Any]]:
-        return finding_rows(self.findings(minor=False).head(TOP_FINDINGS))
+    @property
+    def top_findings(self) -> list[Row]:
+        return self.findings(minor=False)[:TOP_FINDINGS]
 
-    @cached_property
-    def other_risks(self) -> dict[int, tuple[str, str]]:
-        """The title and label of each risk below the top findings, by number. They rank last."""
-        major = self.findings(minor=False)
-        numbered = enumerate(zip(major["kind"], major["title"], strict=True), start=1)
-        return {
-            at: (title, RISKS[kind])
-            for at, (kind, title) in numbered
-            if kind in RISKS and at > TOP_FINDINGS
-        }
-
-
-def finding_rows(findings: pd.DataFrame) -> list[dict[str, Any]]:
-    return [
-        row | {"is_risk": row["kind"] in RISKS, "risk": RISKS.get(row["kind"])}
-        for row in records(findings)
-    ]
+    @property
+    def other_risks(self) -> dict[int, Row]:
+        """The risks below the top findings, by number. They rank last."""
+        numbered = enumerate(self.findings(minor=False), start=1)
+        return {at: row for at, row in numbered if row["risk"] and at > TOP_FINDINGS}

@@ -34,7 +34,7 @@ _METRIC_OF_KIND = {
 
 def summary_of(title: str, tables: Mapping[str, pd.DataFrame], lang: Language) -> dict[str, Any]:
     run = RunTables(tables)
-    findings = records(run.findings(minor=False).head(_FINDINGS_SUMMARISED))
+    findings = [row for row in records(run[FINDINGS]) if not row["minor"]][:_FINDINGS_SUMMARISED]
     return {
         "format_version": FORMAT_VERSION,
         "title": title,

@@ -54,7 +54,7 @@ def run_markdown(title: str, tables: Mapping[str, pd.DataFrame], lang: Language 
         blocks.append(f"{place}. **{prose(finding['title'])}**{details}")
     if together := headline.together(run, lang):
         blocks.append(prose(together))
-    return document([*blocks, bullets(title for title, _ in run.other_risks.values())])
+    return document([*blocks, bullets(risk["title"] for risk in run.other_risks.values())])
 
 
 def _headline(run: RunTables, lang: Language) -> list[tuple[str, str]]:
@@ -108,5 +108,5 @@ def _findings(run: RunTables, lang: Language) -> Iterator[str]:
         yield f"     {finding['advice']}"
     if together := headline.together(run, lang):
         yield f"  {together}"
-    for title, _ in run.other_risks.values():
-        yield f"  ! {title}"
+    for risk in run.other_risks.values():
+        yield f"  ! {risk['title']}"

@@ -8,12 +8,13 @@ import pandas as pd
 
 from ascend_assets.captures.host.timeline import CAUSES
 from ascend_assets.core.resources import thresholds
+from ascend_assets.profiling.host.tables import RECORDED_BY
+from ascend_assets.profiling.links.tables import link_count
 from ascend_assets.profiling.resource_metrics.tables import UNITS
 
 Row = dict[Any, Any]
 
 _SLOW_LINKS_KEPT = 64
-_NEED_CANN_CALLS = ("synchronisation", "allocation", "compile_path")
 
 
 def resource_metric_table(
@@ -41,10 +42,9 @@ def _idle(steps: pd.DataFrame, timelines: pd.DataFrame, idle: pd.DataFrame) -> I
     sums = idle.groupby(["cause", "rank"], as_index=False).agg({"value": "sum", "place": "first"})
     worst = sums.sort_values("value", kind="stable").to_dict("records")
     by_cause = {row["cause"]: row for row in worst if row["value"]}
-    has = {name: timelines[f"has_{name}"].all() for name in ("cann_calls", "stacks", "gc")}
     # These settings move time between the causes, or slow the host.
-    settings = [name for name in ("cann_calls", "stacks") if has[name]]
-    unseen = [*(() if has["cann_calls"] else _NEED_CANN_CALLS), *(() if has["gc"] else ["gc"])]
+    settings = [name for name in ("cann_calls", "stacks") if timelines[f"has_{name}"].all()]
+    unseen = [cause for cause, flag in RECORDED_BY.items() if not timelines[flag].all()]
     for cause in CAUSES:
         if cause in by_cause or cause not in unseen:
             names = {"metric": "idle_cause", "name": cause, "series": " ".join([cause, *settings])}
@@ -55,12 +55,8 @@ def _memory(memory: pd.DataFrame) -> Iterator[Row]:
     for name in () if memory.empty else ("allocated", "reserved"):
         peaks = memory.set_index("rank")[f"peak_{name}_bytes"].dropna()
         if len(peaks):
-            yield {
-                "metric": "peak_memory",
-                "name": name,
-                "value": peaks.max(),
-                "rank": peaks.idxmax(),
-            }
+            worst = {"value": peaks.max(), "rank": peaks.idxmax()}
+            yield {"metric": "peak_memory", "name": name, **worst}
 
 
 def _links(links: pd.DataFrame) -> Iterator[Row]:
@@ -69,12 +65,10 @@ def _links(links: pd.DataFrame) -> Iterator[Row]:
         return
     large = links["bytes"] >= thresholds("findings")["links"]["least_megabytes"] * 1e6
     rates = links[large & (links["gb_per_s"] > 0)]
-    for name, rate in (
-        rates["gb_per_s"].groupby(rates["transport"] + " " + rates["op_type"]).median().items()
-    ):
+    medians = rates["gb_per_s"].groupby(rates["transport"] + " " + rates["op_type"]).median()
+    for name, rate in medians.items():
         yield {"metric": "bandwidth", "name": name, "value": rate}
-    compared = links.dropna(subset="usual_gb_per_s")
-    if count := len(compared.drop_duplicates(["src_rank", "dst_rank", "group", "dst_in_group"])):
+    if count := link_count(links.dropna(subset="usual_gb_per_s")):
         yield {"metric": "links_compared", "name": "all", "value": count}
     pairs = defaultdict(list)
     for link in links[links["slow"]].to_dict("records"):

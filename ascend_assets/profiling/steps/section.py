@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import pandas as pd
 
 from ascend_assets.core.resources import Language, text
@@ -30,8 +31,8 @@ class RankChart:
 def ranks_table(run: RunTables, lang: Language) -> DataTable:
     ranks = run.rank_triage
     if len(ranks) > _FEW_RANKS:
-        apart = pd.concat([run.excess_over_stage(part).abs() for part in STEP_PARTS], axis=1)
-        ranks = ranks.loc[apart.max(axis=1).sort_values(ascending=False, kind="stable").index]
+        apart = run.excess_over_stage.abs().max(axis=1)
+        ranks = ranks.loc[apart.sort_values(ascending=False, kind="stable").index]
     field = Fields(TRIAGE, lang)
     fields = [
         *map(field, ("rank", "host", "device")),
@@ -46,17 +47,11 @@ def ranks_table(run: RunTables, lang: Language) -> DataTable:
 
 def steps_table(run: RunTables, lang: Language) -> DataTable:
     field = Fields(STEPS, lang)
+    serving = [field("phase", lambda p: text(f"model.{p}", lang)), field("tokens", formats.number)]
     fields = [
         field("rank"),
         field("step"),
-        *(
-            [
-                field("phase", lambda phase: text(f"model.{phase}", lang)),
-                field("tokens", formats.number),
-            ]
-            if run.overview["phase"] in SERVING_PHASES
-            else []
-        ),
+        *serving * (run.overview["phase"] in SERVING_PHASES),
         _breakdown(run[STEPS], lang),
         *(field(name, formats.duration) for name in (*STEP_PARTS, "step_us")),
         field("kernels", formats.number),
@@ -90,7 +85,7 @@ def _columns(plot: Plot, heights: pd.Series) -> str:
 
 
 def _breakdown(rows: pd.DataFrame, lang: Language) -> Field:
-    longest = rows[list(STEP_PARTS)].sum(axis="columns").max() or 1
+    longest = np.nansum([rows[part] for part in STEP_PARTS], axis=0).max(initial=0) or 1
 
     def cell(row: Row) -> Cell:
         return Cell("", stack=[(row[part] or 0) / longest for part in STEP_PARTS])

@@ -13,7 +13,7 @@ import pandas as pd
 from ascend_assets.captures.rows.kernel_rows import NO_STEP
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.digest import Digest, once_per_digest
-from ascend_assets.profiling.row_groups import Groups, find_rows
+from ascend_assets.profiling.row_groups import Groups, find_rows, sums_by_rank
 from ascend_assets.profiling.steps.tables import SHARES, STEP_PARTS
 from ascend_assets.profiling.structure.labels import SERVING_PHASES, Phase
 
@@ -206,7 +206,8 @@ def _stages(digest: Digest, steps: pd.DataFrame) -> "pd.Series[int]":
     if len(recorded) == 1:
         return pd.Series([0], recorded.index)
     whole = steps[steps["whole"]]
-    calls, times = _operator_mix(digest, whole)
+    calls, times = _by_type(digest, step_positions(digest.step_totals, whole) >= 0)
+    calls = calls.div(whole["rank"].value_counts()[calls.index], axis=0)
     if recorded[calls.index].notna().all():
         stage_of: dict[Any, int] = recorded.dropna().to_dict()
     else:
@@ -220,14 +221,12 @@ def _stages(digest: Digest, steps: pd.DataFrame) -> "pd.Series[int]":
     return pd.Series(stage_of, dtype="int64").reindex(recorded.index, fill_value=0)
 
 
-def _operator_mix(digest: Digest, whole: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Calls and time per whole step, with a row per rank and a column per operator type."""
-    rows = digest.step_totals.merge(whole[["rank", "step"]])
+def _by_type(digest: Digest, chosen: np.ndarray) -> list[pd.DataFrame]:
+    """Calls and time of some `step_totals`, with a row per rank and a column per operator type."""
+    rows = digest.step_totals[chosen]
     op_type = pd.factorize(digest.kinds["op_type"])[0][rows["kind"]]
-    sums = rows.groupby([rows["rank"], op_type])[["calls", "total_us"]].sum()
-    step_counts = whole["rank"].value_counts()
-    calls, times = (sums[name].unstack(fill_value=0) for name in ("calls", "total_us"))
-    return calls.div(step_counts[calls.index], axis=0), times
+    sums = sums_by_rank(rows["rank"], op_type, rows["calls"], rows["total_us"])
+    return [each.fillna(0) for each in sums]
 
 
 def _cluster(calls: np.ndarray, times: np.ndarray) -> list[int]:
@@ -275,7 +274,9 @@ def ranks_ending_early(digest: Digest) -> set[int]:
 def _ending_early(digest: Digest, ranks: pd.DataFrame) -> list[int]:
     """The truncated ranks in one step. Fewer kernels are no proof: a light stage has fewer too."""
     step = ranks["step"].iloc[0]
-    calls, orders = _calls(digest, ranks.index, step), _collectives(digest, ranks.index, step)
+    by_type, _ = _by_type(digest, digest.step_totals["step"].to_numpy() == step)
+    calls = by_type.reindex(ranks.index, fill_value=0).to_numpy()
+    orders = _collectives(digest, ranks.index, step)
     kernels, enough, spans = (ranks[name].to_numpy() for name in ("kernels", "enough", "span_us"))
     same_work = Counter(zip(kernels, orders, strict=True))
     usual = [2 * same_work[work] > len(ranks) for work in zip(kernels, orders, strict=True)]
@@ -291,14 +292,6 @@ def _ending_early(digest: Digest, ranks: pd.DataFrame) -> list[int]:
         return any(is_prefix(own, peer) for peer in longer.tolist())
 
     return [ranks.index[at] for at in np.flatnonzero(ranks["suspect"]).tolist() if is_early(at)]
-
-
-def _calls(digest: Digest, ranks: pd.Index, step: int) -> np.ndarray:
-    """Call counts, with a row per rank and a column per operator type."""
-    rows = digest.step_totals[digest.step_totals["step"] == step]
-    op_type = pd.factorize(digest.kinds["op_type"])[0][rows["kind"]]
-    sums = rows["calls"].groupby([rows["rank"], op_type]).sum()
-    return sums.unstack(fill_value=0).reindex(ranks, fill_value=0).to_numpy()
 
 
 def _collectives(digest: Digest, ranks: pd.Index, step: int) -> list[str]:
@@ -320,7 +313,8 @@ def triage_table(steps: pd.DataFrame) -> pd.DataFrame:
         **{name: by_rank.mean(timed[name]) for name in (*STEP_PARTS, "step_us")},
         "whole_steps": by_rank.sizes,
     }
-    rows = (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+    lists = [column.tolist() for column in columns.values()]
+    rows = (dict(zip(columns, row, strict=True)) for row in zip(*lists, strict=True))
     ranks = [_with_verdict(row) for row in rows]
     run = _with_verdict({part: np.mean(columns[part]) for part in STEP_PARTS})
 
@@ -346,6 +340,6 @@ def _with_verdict(row: dict[str, Any]) -> dict[str, Any]:
     total_us, limits = sum(row[part] for part in STEP_PARTS), thresholds("analysis")["triage"]
     shares = {share: row[part] / total_us for share, part in zip(SHARES, STEP_PARTS, strict=True)}
     of_verdict = {name: shares[share] for name, share in _SHARE_OF_VERDICT.items()}
-    exceeded = [name for name, share in of_verdict.items() if round(share, 9) > limits[name]]
+    exceeded = [name for name, share in of_verdict.items() if round(float(share), 9) > limits[name]]
     headline = "_and_".join(sorted(exceeded, key=lambda name: -of_verdict[name])[:2]) or "balanced"
     return row | shares | {"verdict": next(iter(exceeded), "balanced"), "headline": headline}

@@ -229,10 +229,7 @@ def _least(seams: _Seams) -> int:
 def _cut_ends(rows: MarkedRows, starts: np.ndarray, seams: _Seams) -> tuple[bool, bool]:
     """Whether the first and the last step lack kernels that every other step has."""
     edges = np.append(starts, len(rows))
-    lower, upper = (
-        np.searchsorted(seams.counted, edges[:-1]),
-        np.searchsorted(seams.counted, edges[1:]),
-    )
+    lower, upper = (np.searchsorted(seams.counted, each) for each in (edges[:-1], edges[1:]))
     counted = np.append(seams.counted, len(rows))
     leading, trailing = counted[lower] - edges[:-1], edges[1:] - counted[upper - 1]
     inner = slice(1, -1) if len(starts) > 2 else slice(None)

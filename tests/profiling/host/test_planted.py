@@ -18,6 +18,7 @@ from ascend_assets.captures.host.timeline import CAUSES
 from ascend_assets.core.errors import UsageError
 from ascend_assets.core.options import Filter, Options
 from ascend_assets.profiling.analyze import lazy_tables
+from ascend_assets.profiling.host.idle import idle_cause_table
 from ascend_assets.profiling.report.documents import run_report_html
 from ascend_assets.store.config import read_config
 from ascend_assets.synthetic.model_code import DATA_LOADER_LINE, GC_FUNCTION, SYNC_LINE
@@ -309,3 +310,17 @@ def test_a_report_without_a_timeline_gets_one_line(trace, tmp_path):
     (line,) = (line for line in page.splitlines() if "trace_view.json" in line)
     assert "profile_memory=True" in line
     assert 'id="idle"' not in page and 'id="model"' not in page
+
+
+def test_idle_time_per_step_leaves_out_the_steps_that_the_step_time_leaves_out(job):
+    """A server's step time is that of its decodes, without the prefills and the pauses."""
+    _, tables = job("faulty", "torch")
+    steps = tables["steps"]
+    # No wait for the data loader follows the last step.
+    is_last = steps["step"] == steps["step"].max()
+
+    idle = idle_cause_table(tables["digest"], steps.assign(in_mean=is_last), tables["host_events"])
+
+    assert idle.groupby("rank")["per_step_us"].sum().tolist() == pytest.approx(
+        steps.loc[is_last, "free_us"].tolist(), abs=0.01
+    )

@@ -13,6 +13,7 @@ import numpy as np
 import pandas as pd
 
 from ascend_assets.core.resources import thresholds
+from ascend_assets.core.table import as_list
 from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.digest.kinds import is_type
 from ascend_assets.profiling.host.timelines import HostEvents
@@ -22,7 +23,7 @@ from ascend_assets.profiling.replay.graph import Graph
 from ascend_assets.profiling.replay.launches import HostStep
 from ascend_assets.profiling.replay.meetings import UNMATCHED, Arrivals, find_meetings
 from ascend_assets.profiling.replay.rank_steps import NO_CALL, RankStep, StepReader
-from ascend_assets.profiling.row_groups import Groups, find_rows, matching
+from ascend_assets.profiling.row_groups import find_rows, matching
 from ascend_assets.profiling.shared_results import once_per_run
 from ascend_assets.profiling.steps.steps import step_positions, whole_steps
 
@@ -151,11 +152,7 @@ class Replay:
 
     def by_rank(self, of_parts: np.ndarray) -> np.ndarray:
         """The mean over each rank's steps, in order of rank."""
-        return self._rank_groups.mean(of_parts)
-
-    @cached_property
-    def _rank_groups(self) -> Groups:
-        return Groups(self.ranks)
+        return _mean_by_rank(self.ranks, of_parts)
 
     def savings(self, scenarios: Iterable[np.ndarray]) -> list[float]:
         """How much shorter the step is with each of these `Scenario.lengths`."""
@@ -333,12 +330,12 @@ class _Builder:
         unsized = len(transfers.row) and not any(each.world_size or each.groups for each in infos)
         absent = max(each.world_size or 0 for each in infos) > len(set(ranks.tolist()))
         is_whole = in_replay.all() and transfers.is_whole.all()
-        op_types = self.digest.kinds["op_type"].astype(object).replace({np.nan: None}).tolist()
+        op_types = as_list(self.digest.kinds["op_type"])
         return Replay(
             *(self.parts, rows, transfers, edges, graph, work, Ends(first, times, last, gain_us)),
             op_types=np.array([*op_types, None], object),
-            measured_us=float(Groups(of_rank).mean(step_us).max()),
-            sampled_us=float(Groups(of_rank[is_replayed]).mean(step_us[is_replayed]).max()),
+            measured_us=float(_mean_by_rank(of_rank, step_us).max()),
+            sampled_us=float(_mean_by_rank(of_rank[is_replayed], step_us[is_replayed]).max()),
             has_all_steps=bool(is_replayed[in_replay].all()),
             is_bound=bool(unlisted or unsized or absent or not is_whole),
         )
@@ -399,6 +396,11 @@ def _call_columns(calls: pd.DataFrame, at: np.ndarray) -> Iterator[tuple[str, np
     for name, default in absent.items():
         last = np.array([default])
         yield name, np.append(np.asarray(columns[name], last.dtype), last)[at]
+
+
+def _mean_by_rank(ranks: np.ndarray, times: np.ndarray) -> np.ndarray:
+    _, which, counts = np.unique(ranks, return_inverse=True, return_counts=True)
+    return np.asarray(np.bincount(which, times) / counts)
 
 
 def replay_table(digest: Digest, steps: pd.DataFrame, host: HostEvents) -> pd.DataFrame:

@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
-from functools import cache, cached_property, partial
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import dagster as dg
@@ -24,7 +24,7 @@ from ascend_assets.defs.instance import (
     process_tag,
     team_instance_folder,
 )
-from ascend_assets.defs.names import PARTITION_TAG
+from ascend_assets.defs.names import PARTITION_TAG, Deployment
 from ascend_assets.defs.partitions import deployment_in, sync_partitions
 from ascend_assets.defs.project import QUIET_CONSOLE, build_definitions
 from ascend_assets.service.ingest.tasks import RUN_JOB, Task
@@ -77,10 +77,6 @@ class _Runner:
         self.instance = open_team_instance() if team_instance_folder(home) else open_instance(home)
         self.deployment = deployment_in(home, self.instance)
 
-    @cached_property
-    def definitions(self) -> dg.Definitions:
-        return build_definitions(self.deployment.home, key_prefix=self.deployment.prefix)
-
     def left_to_daemon(self) -> set[str | None]:
         """The partitions that a working daemon has queued or is executing."""
         home = self.deployment.home
@@ -91,7 +87,7 @@ class _Runner:
 
     def execute(self, task: Task) -> Message | None:
         deployment, run_id = self.deployment, str(uuid.uuid4())
-        job = self.definitions.resolve_job_def(deployment.name(task.job))
+        job = _definitions(deployment).resolve_job_def(deployment.name(task.job))
         with explaining_storage_errors():
             result = job.execute_in_process(
                 QUIET_CONSOLE,
@@ -108,6 +104,12 @@ class _Runner:
 
     def close(self) -> None:
         self.instance.dispose()
+
+
+@lru_cache(maxsize=1)
+def _definitions(deployment: Deployment) -> dg.Definitions:
+    """One command executes its runs, their links and history in turn."""
+    return build_definitions(deployment.home, key_prefix=deployment.prefix)
 
 
 def _is_interruption(event: dg.DagsterEvent) -> bool:
@@ -154,7 +156,7 @@ def _new_process() -> loky.ProcessPoolExecutor:
 @cache
 def _runner(home: Path) -> _Runner:
     runner = _Runner(open_home(home))
-    _ = runner.definitions
+    _definitions(runner.deployment)
     gc.freeze()  # What is loaded by now stays, so the collector need not search it at every run.
     return runner
 

@@ -8,10 +8,10 @@ import sqlite3
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from pathlib import Path
 from tempfile import NamedTemporaryFile, TemporaryDirectory
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import dagster as dg
 import sqlalchemy
@@ -61,6 +61,8 @@ def _exists(found: set[Hashable], name: Hashable, look_up: Callable[[], bool]) -
 
 
 class PooledEventLog(SqliteEventLogStorage):
+    _template: ClassVar[bytes | None] = None
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         self._engine = lru_cache(_OPEN_FILES)(self._new_engine)
         self._schema: set[Hashable] = set()
@@ -184,13 +186,14 @@ class PooledEventLog(SqliteEventLogStorage):
         super().wipe()
         self._engine.cache_clear()
 
-    @cached_property
     def _empty_run_file(self) -> bytes:
         """Dagster loads all its migration scripts for each new run's file. A copy is quicker."""
-        with TemporaryDirectory() as folder:
-            file = Path(folder, "run.db")
-            self._initdb(sqlalchemy.create_engine(f"sqlite:///{file}", poolclass=NullPool))
-            return file.read_bytes()
+        if PooledEventLog._template is None:
+            with TemporaryDirectory() as folder:
+                file = Path(folder, "run.db")
+                self._initdb(sqlalchemy.create_engine(f"sqlite:///{file}", poolclass=NullPool))
+                PooledEventLog._template = file.read_bytes()
+        return PooledEventLog._template
 
     def _new_engine(self, shard: str) -> sqlalchemy.Engine:
         file = Path(self.path_for_shard(shard))
@@ -198,7 +201,7 @@ class PooledEventLog(SqliteEventLogStorage):
             # A link appears whole, and never replaces another process's file. If it cannot be
             # made, Dagster creates the tables below.
             with NamedTemporaryFile(dir=file.parent) as copy, suppress(OSError):
-                Path(copy.name).write_bytes(self._empty_run_file)
+                Path(copy.name).write_bytes(self._empty_run_file())
                 Path(copy.name).chmod(file.with_name("index.db").stat().st_mode)
                 file.hardlink_to(copy.name)
                 self._initialized_dbs.add(shard)

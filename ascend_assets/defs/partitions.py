@@ -67,13 +67,8 @@ def sync_partitions(
         for job in PARTITIONED_JOBS.values():
             own = [each for each in reversed(shown) if run_task(each).job == job.name]
             before = earlier.sources.get(job.name, {})
-            sources = record.sources[job.name] = {
-                each.key: short_hash(
-                    ascii((each.fingerprint, each.evidence or roots.get(each.root), record.prefix)),
-                    6,
-                )
-                for each in own
-            }
+            sources = {each.key: _source_hash(each, roots, record.prefix) for each in own}
+            record.sources[job.name] = sources
             name = str(job.partitions.name)
             known = set(instance.get_dynamic_partitions(name))
             if missing := [key for key in sources if key not in known]:
@@ -108,6 +103,11 @@ def deployment_in(home: Home, instance: dg.DagsterInstance) -> Deployment:
     """A team's deployment may load our definitions under a prefix that is not in the settings."""
     recorded = None if is_own_instance(home, instance) else instance_record(home, instance).prefix
     return Deployment(home, home.settings.key_prefix or recorded)
+
+
+def _source_hash(partition: PartitionStatus, roots: dict[str, Path], prefix: str | None) -> str:
+    place = partition.evidence or roots.get(partition.root)
+    return short_hash(ascii((partition.fingerprint, place, prefix)), 6)
 
 
 def _delete_runs(deployment: Deployment, instance: dg.DagsterInstance, key: str) -> bool:

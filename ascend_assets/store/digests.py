@@ -143,11 +143,16 @@ def move_digests(source: Path, target: Path, names: Mapping[str, str]) -> None:
         if max(map(_rows_read, moves)) <= max(map(_rows_read, moves.values())):
             continue
         for file, moved in {rows_file(source, old): rows_file(target, new), **moves}.items():
-            try:
-                target.mkdir(exist_ok=True)
-                file.replace(moved) if file.exists() else moved.unlink(missing_ok=True)
-            except OSError as error:
-                raise cannot_write(moved, error) from None
+            move_file(file, moved)
+
+
+def move_file(file: Path, target: Path) -> None:
+    """If `file` does not exist, `target` is removed."""
+    try:
+        target.parent.mkdir(exist_ok=True)
+        file.replace(target) if file.exists() else target.unlink(missing_ok=True)
+    except OSError as error:
+        raise cannot_write(target, error) from None
 
 
 def _deriver() -> str:

@@ -29,7 +29,7 @@ _PRIVATE = 0o700
 _SETTINGS_FILES = (config.CONFIG_FILE, config.ROOTS_FILE)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Home:
     path: Path
     settings: Settings

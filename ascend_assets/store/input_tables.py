@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 
 from ascend_assets.captures.inputs.read import InputTables, conformed
 from ascend_assets.captures.inputs.registry import InputTable
-from ascend_assets.core.errors import cannot_write
 from ascend_assets.core.files import write_file
 from ascend_assets.core.messages import Problem
 from ascend_assets.core.safe_names import short_hash
 from ascend_assets.store.codec import decode, encode
+from ascend_assets.store.digests import move_file
 from ascend_assets.store.host_timelines import TIMELINE_SUFFIX
 from ascend_assets.store.rows import DAMAGE
 
@@ -57,11 +57,7 @@ def move_inputs(source: Path, target: Path, names: Mapping[str, str]) -> None:
     for file in [*source.glob(f"*{_SUFFIX}"), *source.glob(f"*{TIMELINE_SUFFIX}")]:
         stem, _, rest = file.name.partition(".")
         if stem in new_stems and not (moved := target / f"{new_stems[stem]}.{rest}").exists():
-            try:
-                target.mkdir(exist_ok=True)
-                file.replace(moved)
-            except OSError as error:
-                raise cannot_write(moved, error) from None
+            move_file(file, moved)
 
 
 def _file(folder: Path, capture: str, table: InputTable) -> Path:

@@ -55,7 +55,7 @@ class JobPages:
         found: dict[KernelEntry, str | None] = {}
         for entry in (entry for entry in kernel_entries(self.store) if entry.job == self.job):
             folder = self.store.kernel_folder(entry.key)
-            if len(found) < _most("pieces") and _is_usable(folder):
+            if len(found) < _link_limit("pieces") and _is_usable(folder):
                 with contextlib.suppress(AscendAssetsError):
                     names = read_table(folder, KERNEL_EVIDENCE)["kernel"].dropna()
                     found[entry] = next(iter(names), None)
@@ -87,7 +87,9 @@ class JobPages:
             keys = [run.key for run in registry.runs() if run.job == self.job]
         found: dict[str, list[str]] = {}
         for key in keys:
-            if len(found) < _most("runs") and _is_usable(folder := self.store.run_folder(key)):
+            if len(found) < _link_limit("runs") and _is_usable(
+                folder := self.store.run_folder(key)
+            ):
                 with contextlib.suppress(AscendAssetsError):
                     found[key] = read_table(folder, OPERATORS)["OP Type"].tolist()
         return found
@@ -95,10 +97,8 @@ class JobPages:
     def links_from_run(self, op_types: Iterable[str]) -> dict[str, str]:
         pages: dict[str, str] = {}
         for entry, kernel in self.kernels.items():
-            pages = (
-                dict.fromkeys(_name_keys(entry, kernel), FROM_RESULT + kernel_file(entry.key))
-                | pages
-            )
+            for name in _name_keys(entry, kernel):
+                pages.setdefault(name, FROM_RESULT + kernel_file(entry.key))
         matching = (op_type for op_type in op_types if pages and name_key(op_type) in pages)
         links = {f"kernel:{op_type}": pages[name_key(op_type)] for op_type in matching}
         return run_links(self.job) | links
@@ -215,5 +215,5 @@ def _is_usable(folder: Path) -> bool:
     return manifest is not None and manifest.complete and manifest.usable
 
 
-def _most(what: str) -> int:
+def _link_limit(what: str) -> int:
     return int(thresholds("kernel")["links"][what])

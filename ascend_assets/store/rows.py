@@ -8,7 +8,6 @@ import base64
 import io
 import zlib
 from dataclasses import dataclass, fields, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -122,9 +121,4 @@ def load_rows(folder: Path, capture: str) -> StoredRows | None:
 
 
 def rows_in(folder: Path) -> RowsOf:
-    return partial(_kernel_rows, folder)
-
-
-def _kernel_rows(folder: Path, capture: str) -> KernelRows | None:
-    stored = load_rows(folder, capture)
-    return stored.parsed.rows if stored else None
+    return lambda capture: stored.parsed.rows if (stored := load_rows(folder, capture)) else None

@@ -76,27 +76,18 @@ def transfer_captures(store: Store, source: str, target: str, names: Mapping[str
     """
     move_digests(store.digest_folder(source), store.digest_folder(target), names)
     move_inputs(store.digest_folder(source), store.digest_folder(target), names)
-    source_record = load_record(store, source)
-    if source_record is None or (
-        source == target and all(old == new for old, new in names.items())
-    ):
+    old = load_record(store, source)
+    if old is None or (source == target and all(name == new for name, new in names.items())):
         return
-    moving = [capture for capture in source_record.run.captures if capture.name in names]
-    rest = _with_captures(
-        source_record, [c for c in source_record.run.captures if c.name not in names], {}
-    )
-    target_record = rest if source == target else load_record(store, target)
-    if target_record is None:
-        target_record = replace(
-            source_record, run=Run(source_record.run.job, target, ()), fingerprint="", kernels={}
-        )
-    kernels = {
-        names[capture.name]: source_record.kernels.get(capture.name, 0) for capture in moving
-    }
-    fuller = {name: n for name, n in kernels.items() if n > target_record.kernels.get(name, -1)}
-    captures = [c for c in target_record.run.captures if c.name not in fuller]
+    moving = [capture for capture in old.run.captures if capture.name in names]
+    rest = _with_captures(old, [c for c in old.run.captures if c.name not in names], {})
+    record = rest if source == target else load_record(store, target)
+    record = record or replace(old, run=Run(old.run.job, target, ()), fingerprint="", kernels={})
+    kernels = {names[capture.name]: old.kernels.get(capture.name, 0) for capture in moving}
+    fuller = {name: n for name, n in kernels.items() if n > record.kernels.get(name, -1)}
+    captures = [c for c in record.run.captures if c.name not in fuller]
     captures += [renamed(c, names) for c in moving if names[c.name] in fuller]
-    save_record(store, _with_captures(target_record, captures, fuller))
+    save_record(store, _with_captures(record, captures, fuller))
     if source != target:
         save_record(store, rest)
 

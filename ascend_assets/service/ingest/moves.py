@@ -44,11 +44,13 @@ def transfer_results(store: Store, source: str, target: str, names: Mapping[str,
         if source != target and is_new and store.tombstone(source).exists():
             write_file(store.tombstone(target), b"")
         transfer_captures(store, source, target, names)
-    if source != target and source in accepted_runs(store):
+    if source == target:
+        return
+    if source in accepted_runs(store):
         with locked(store.lock_file(HISTORY_LOCK)):
             save_accepted_runs(store, accepted_runs(store) | {target})
     with suppress(InputError):  # History reports a damaged file of labels.
-        if source != target and source in read_labels(store):
+        if source in read_labels(store):
             with locked(store.lock_file(HISTORY_LOCK)):
                 labels = read_labels(store)
                 save_labels(store, {target: labels[source]} | labels)
@@ -210,9 +212,8 @@ class Moves:
             if (entry.root, entry.scan_name) not in taken:
                 self.registry.forget_scan_record(entry.root, entry.scan_name)
         transfer_results(self.store, kept.key, kept.key, names)
-        transfer_results(
-            self.store, duplicate.key, kept.key, {e.name_in_run: e.name_in_run for e in arrivals}
-        )
+        unchanged = {entry.name_in_run: entry.name_in_run for entry in arrivals}
+        transfer_results(self.store, duplicate.key, kept.key, unchanged)
         self.registry.assign(duplicate.root, (entry.name for entry in arrivals), kept.key)
         self.registry.move_run(kept.key, duplicate.root)
         if kept.root != duplicate.root:

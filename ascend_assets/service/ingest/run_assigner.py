@@ -225,9 +225,7 @@ class RunAssigner:
         members = defaultdict(list)
         for name, key in key_of.items():
             members[key].append(captures[name])
-        loaded = sorted(
-            map(self.registry.load_run, sorted(members)), key=lambda one: one[0].changed
-        )
+        loaded = sorted(map(self.registry.load_run, sorted(members)), key=lambda r: r[0].changed)
         known = [replace(run, captures=tuple(members[entry.key])) for entry, run in loaded]
         wrong = misgrouped(known, regrouped)
         for run in regrouped:

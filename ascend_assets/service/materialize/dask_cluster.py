@@ -83,7 +83,8 @@ class _DaskExecutor(Executor):
             except KilledWorker:
                 future.set_exception(BrokenExecutor())
             except ImportError as error:
-                values = {"worker": str(error.args[0]), "version": _version()}
+                version = "{} (readers {}.{})".format(*_own_version())
+                values = {"worker": str(error.args[0]), "version": version}
                 future.set_exception(InputError("operation.dask.other_code", **values))
             except BaseException as error:
                 values = {"address": self._address, "cause": repr(error)[:300]}
@@ -108,10 +109,8 @@ class _DaskExecutor(Executor):
         return None
 
 
-def _version() -> str:
-    return (
-        f"{importlib.metadata.version('ascend-assets')} (readers {PARSER_VERSION}.{DIGEST_VERSION})"
-    )
+def _own_version() -> tuple[str, int, int]:
+    return importlib.metadata.version("ascend-assets"), PARSER_VERSION, DIGEST_VERSION
 
 
 def _checked_call() -> Callable[[bytes], Any]:
@@ -120,7 +119,7 @@ def _checked_call() -> Callable[[bytes], Any]:
     Being nested, it is sent whole. So the scheduler needs none of our code, and a worker with an
     older version runs this check too.
     """
-    expected = importlib.metadata.version("ascend-assets"), PARSER_VERSION, DIGEST_VERSION
+    expected = _own_version()
 
     def read_captures(call: bytes) -> Any:
         from distributed import get_worker

@@ -15,7 +15,7 @@ from ascend_assets.defs.instance import active_runs, process_tag
 from ascend_assets.defs.io_manager import as_dagster_failure
 from ascend_assets.defs.metadata import stored_metadata, table_metadata
 from ascend_assets.defs.names import IO_KEY, PRIORITY_TAG, Deployment
-from ascend_assets.history.alerts.alert import alert_text
+from ascend_assets.history.alerts.alert_text import alert_text
 from ascend_assets.history.catalog import FLEET_OUTPUT, HISTORY_OUTPUTS
 from ascend_assets.history.finish_refresh import finish_refresh
 from ascend_assets.history.refresh import History, refresh_history

@@ -69,7 +69,7 @@ def _change_time(file: str) -> int | None:
         return None
 
 
-def missing_tables(runs: Sequence[StoredRun]) -> dict[str, Message]:
+def runs_missing_a_table(runs: Sequence[StoredRun]) -> dict[str, Message]:
     """By the key of each run that lacks a table."""
     missing = {}
     for run in runs:
@@ -81,7 +81,7 @@ def missing_tables(runs: Sequence[StoredRun]) -> dict[str, Message]:
     return missing
 
 
-def unreadable_tables(stored: Sequence[StoredResult]) -> dict[str, Message]:
+def unreadable_runs(stored: Sequence[StoredResult]) -> dict[str, Message]:
     """By the run's key. It opens each file alone, which is slow, so it follows a failed read."""
     unreadable = {}
     for run, table in product(stored, (*_TABLES_READ, *MODEL_TABLES)):
@@ -122,7 +122,9 @@ def job_tables(
         unchanged = [job for job in hashes if cache and cache.hashes.get(job) == hashes[job]]
         is_due = ~listing["job"].isin(unchanged)
         due = [run.result for run, chosen in zip(runs, is_due, strict=True) if chosen]
-        computed = _computed(due, listing[is_due], accepted, lang, job_options)
+        computed = _computed(
+            due, stored=listing[is_due], accepted=accepted, lang=lang, job_options=job_options
+        )
         if changed := store.changed(due):
             raise RunsChangedError({folder.name for folder in changed})
         for name, rows in cache.tables.items() if cache and unchanged else ():
@@ -132,35 +134,23 @@ def job_tables(
             hashes, {n: t.sort_by("job").combine_chunks() for n, t in computed.items()}
         )
         save_job_cache(store, cache)
-    tables = {n: t.to_pandas(types_mapper=NULLABLE_DTYPES.get) for n, t in cache.tables.items()}
+    tables = {name: rows.to_pandas() for name, rows in cache.tables.items()}
     return tables | {NEW_OPERATORS.name: newest_operators_first(tables[NEW_OPERATORS.name])}
 
 
-def _computed(
-    stored: Sequence[StoredResult],
-    listing: pd.DataFrame,
-    accepted: Collection[str],
-    lang: Language,
-    job_options: JobOptions,
-) -> dict[str, pa.Table]:
-    sources = {run.key: Source.of(run) for run in stored}
+def _computed(due: Sequence[StoredResult], **given: object) -> dict[str, pa.Table]:
+    sources = {run.key: Source.of(run) for run in due}
     inputs = LazyTables(
         JOB_OUTPUTS,
-        stored=listing,
-        health=read_across(HEALTH, [sources[run.key] for run in stored if run.manifest.error]),
+        **given,
+        health=read_across(HEALTH, [sources[run.key] for run in due if run.manifest.error]),
         **{
             table.name: read_across(table, [*sources.values()])
             for table in (OVERVIEW, STRAGGLERS, THROUGHPUT, RESOURCE_METRICS)
         },
         **read_work(sources),
-        accepted=accepted,
-        lang=lang,
-        job_options=job_options,
     )
     last_runs = inputs["runs"].groupby("job")["run"].last()
     inputs[FINDINGS.name] = read_across(FINDINGS, [sources[key] for key in last_runs])
     frames = inputs.tables() | {table.name: inputs[table.name] for table in _PASSED_ON}
-    return {
-        name: pa.Table.from_pandas(frame, preserve_index=False).replace_schema_metadata()
-        for name, frame in frames.items()
-    }
+    return {name: pa.Table.from_pandas(rows, preserve_index=False) for name, rows in frames.items()}

@@ -28,14 +28,14 @@ from ascend_assets.history.job_tables import (
     RunsChangedError,
     StoredRun,
     job_tables,
-    missing_tables,
-    unreadable_tables,
+    runs_missing_a_table,
+    unreadable_runs,
 )
 from ascend_assets.history.labels import COMMIT, collect_labels
 from ascend_assets.history.pages.update import update_pages
 from ascend_assets.history.pages.wording import mute_sentence
 from ascend_assets.history.refresh_due import Snapshot
-from ascend_assets.history.tables import FLAGGED
+from ascend_assets.history.tables import FLAGGED, Tables
 from ascend_assets.render.formats import MACHINE_ZONE, local_times
 from ascend_assets.report.page_paths import FLEET_FILE
 from ascend_assets.store.evidence_registry import kernel_entries
@@ -65,8 +65,6 @@ class History:
     """The validated tables across runs. `history["jobs"]` is short for `history.tables["jobs"]`."""
 
     tables: dict[str, pd.DataFrame]
-    stragglers: pd.DataFrame
-    """Of all runs."""
     findings: pd.DataFrame
     """Of each job's last run, the muted ones too."""
     fleet_page: Path
@@ -105,7 +103,7 @@ def refresh_history(
 def _refresh_intact(snapshot: Snapshot, now: pd.Timestamp) -> History:
     """Without the runs that are damaged, or that change meanwhile."""
     runs = list(map(StoredRun.of, snapshot.stored))
-    damaged = missing_tables(runs)
+    damaged = runs_missing_a_table(runs)
     while True:
         try:
             intact = [run for run in runs if run.result.key not in damaged]
@@ -114,7 +112,7 @@ def _refresh_intact(snapshot: Snapshot, now: pd.Timestamp) -> History:
             snapshot = snapshot.without(busy.keys)
             runs = [run for run in runs if run.result.key not in busy.keys]
         except (OSError, pa.ArrowException, InputError):
-            if not (unreadable := unreadable_tables([run.result for run in intact])):
+            if not (unreadable := unreadable_runs([run.result for run in intact])):
                 raise
             damaged |= unreadable
 
@@ -144,7 +142,8 @@ def _refresh(
     inputs["findings"] = findings[findings["muted"].isna()]
     tables = inputs.tables()
     problems = _input_problems(snapshot, damaged, arrivals, now.timestamp())
-    local = local_times(tables, now.tzinfo)
+    of_runs = {"stragglers": inputs["stragglers"], "health": inputs["health"], "findings": findings}
+    local = local_times(tables, now.tzinfo) | of_runs
     kernel_jobs = {
         entry.job for entry in kernel_entries(store) if not settings_of(entry.job).ignore
     }
@@ -152,35 +151,19 @@ def _refresh(
     errors = [piece for piece in evidence if piece["unresolved"]]
     alerts = [
         with_settings(alert, inputs["owner_of"], mutes)
-        for alert in find_alerts(
-            local, inputs["stragglers"], problems, now, inputs["health"], errors
-        )
+        for alert in find_alerts(local, problems, now, errors)
     ]
 
     intact = intact_history_files(store)
-    saved = [
-        file
-        for output in HISTORY_OUTPUTS
-        for file in _save_if_changed(store, output.table, tables[output.name], intact)
-    ]
-    listing, written = update_pages(
-        store,
-        stored,
-        local | {"stragglers": inputs["stragglers"], "findings": findings},
-        evidence,
-        alerts,
-        intact,
-        lang,
-        now,
-    )
+    saved = [f for o in HISTORY_OUTPUTS for f in _save_if_changed(store, o.table, tables, intact)]
+    pages, written = update_pages(store, stored, local, evidence, alerts, intact, lang, now)
     save_report_notes(store, _report_notes(tables))
-    tables[FLEET_OUTPUT.name] = FLEET_OUTPUT.compute({"pages": listing})
-    saved += _save_if_changed(store, FLEET_OUTPUT.table, tables[FLEET_OUTPUT.name], intact)
-    changed = {*saved, *written, *(page["file"] for page in listing if page["file"] not in intact)}
+    tables[FLEET_OUTPUT.name] = FLEET_OUTPUT.compute({"pages": pages})
+    saved += _save_if_changed(store, FLEET_OUTPUT.table, tables, intact)
+    changed = {*saved, *written, *(page["file"] for page in pages if page["file"] not in intact)}
     record_history_checksums(store, {f: intact[f] for f in intact.keys() - changed}, changed)
     return History(
         tables,
-        inputs["stragglers"],
         findings,
         store.results / FLEET_FILE,
         written,
@@ -220,12 +203,12 @@ def _newly_made(snapshot: Snapshot, now: pd.Timestamp) -> dict[str, float]:
     return {run.key: run.started for run in snapshot.statuses if run.key in new}
 
 
-def _report_notes(tables: Mapping[str, pd.DataFrame]) -> ReportNotes:
+def _report_notes(tables: Tables) -> ReportNotes:
     """Making a report again takes seconds, so old runs in the middle of a slowdown are spared."""
     runs, slowdowns = tables["runs"], tables["slowdowns"]
-    flagged = tables["regressions"].dropna(subset="first_run")[["run", "first_run"]]
-    began = flagged["first_run"].map(runs.set_index("run")["started_at"].to_dict())
-    since = pd.to_datetime(began, utc=True).groupby(flagged["run"]).min()
+    flagged = tables["regressions"].dropna(subset="first_run")
+    began = runs.set_index("run")["started_at"].reindex(flagged["first_run"])
+    since = began.groupby(flagged["run"].to_numpy()).min()
     newest = runs.groupby("job").tail(thresholds("history")["pages"]["noted_runs"])["run"]
     return ReportNotes(
         {str(run): at.isoformat() if pd.notna(at) else "" for run, at in since.items()},
@@ -316,7 +299,7 @@ def _input_problems(
 
 
 def _next_deadline(
-    tables: Mapping[str, pd.DataFrame], arrivals: Arrivals, mutes: Sequence[Mute], now: float
+    tables: Tables, arrivals: Arrivals, mutes: Sequence[Mute], now: float
 ) -> float | None:
     times = (*tables["jobs"]["overdue_at"].dropna(), *tables["runs"]["awaits_ranks_until"].dropna())
     stuck_seconds = thresholds("history")["refresh"]["stuck_seconds"]
@@ -329,10 +312,10 @@ def _next_deadline(
 
 
 def _save_if_changed(
-    store: Store, table: Table, frame: pd.DataFrame, intact: Collection[str]
+    store: Store, table: Table, tables: Tables, intact: Collection[str]
 ) -> list[str]:
     """Returns the files that it wrote."""
-    folder = history_folder(store)
+    folder, frame = history_folder(store), tables[table.name]
     files = [f"{folder.name}/{table.name}.{suffix}" for suffix in ("csv", "parquet")]
     # Each row's hash includes its position, so their sum also depends on the order.
     stamp = short_hash(repr((table.names, int(pd.util.hash_pandas_object(frame).sum()))))

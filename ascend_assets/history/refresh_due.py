@@ -24,7 +24,7 @@ from ascend_assets.store.home import Home
 from ascend_assets.store.mutes import MUTES_FILE
 from ascend_assets.store.partition_status import PartitionStatus, partition_statuses
 
-HISTORY_VERSION = 8
+HISTORY_VERSION = 9
 """Raise it when a table or a page of history changes: they are then all made again."""
 
 

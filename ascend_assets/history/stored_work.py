@@ -5,17 +5,16 @@ from pathlib import Path
 
 import pandas as pd
 
+from ascend_assets.history.work.expected import shapes_of
 from ascend_assets.profiling.shapes.tables import SHAPES
 from ascend_assets.profiling.step_costs.costs import run_metric_table
 from ascend_assets.profiling.step_costs.tables import RUN_METRICS, STEP_COSTS
-from ascend_assets.profiling.work.classes import Shape, shape_classes
+from ascend_assets.profiling.work.classes import shape_classes
 from ascend_assets.profiling.work.costs import work_cost_table
 from ascend_assets.profiling.work.measure import has_type, is_model_work, work_columns
 from ascend_assets.profiling.work.tables import WORK_COSTS
 from ascend_assets.store.datasets import Source, read_across
 from ascend_assets.store.tables import read_table
-
-_SHAPE = ["op_type", "input_shapes"]
 
 
 def read_work(sources: Mapping[str, Source]) -> dict[str, pd.DataFrame]:
@@ -43,7 +42,7 @@ def read_work(sources: Mapping[str, Source]) -> dict[str, pd.DataFrame]:
 def _may_vary(metrics: pd.DataFrame) -> bool:
     """Deriving the work is slow, and changes nothing for a job that always runs the same shapes."""
     kernels = metrics[metrics["metric"].isin(("operator", "shape"))]
-    distinct = kernels[[*_SHAPE, "calls"]].drop_duplicates()
+    distinct = kernels[["op_type", "input_shapes", "calls"]].drop_duplicates()
     types = distinct["op_type"].dropna().unique()
     return len(distinct) * kernels["run"].nunique() != len(kernels) or any(
         has_type(each, group) for each in types for group in ("attention", "grouped")
@@ -63,12 +62,12 @@ def _with_work(step_costs: list[pd.DataFrame], shapes: list[pd.DataFrame]) -> li
 
     Those tables do not tell steps apart, so a size varies if it differs between the runs.
     """
-    samples = [_shapes_of(costs) for costs in step_costs]
+    samples = [shapes_of(costs) for costs in step_costs]
     class_of = shape_classes([shape for shape in sample if shape[1]] for sample in samples)
     completed = []
     for costs, decoded, sample in zip(step_costs, shapes, samples, strict=True):
         known = decoded[decoded["flops"].notna()][::-1]
-        flops = dict(zip(_shapes_of(known), known["flops"].tolist(), strict=True))
+        flops = dict(zip(shapes_of(known), known["flops"].tolist(), strict=True))
         columns = work_columns(
             [op_type for op_type, _ in sample],
             [input_shapes for _, input_shapes in sample],
@@ -77,7 +76,3 @@ def _with_work(step_costs: list[pd.DataFrame], shapes: list[pd.DataFrame]) -> li
         )
         completed.append(costs.assign(**columns))
     return completed
-
-
-def _shapes_of(table: pd.DataFrame) -> list[Shape]:
-    return list(zip(*(table[name].to_numpy(object, na_value="") for name in _SHAPE), strict=True))

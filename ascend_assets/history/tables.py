@@ -1,12 +1,17 @@
-"""The tables that compare runs: what each run keeps for it, a diff, and the history of all."""
+"""The tables of `diff`, of `compare` and of the history of all runs."""
 
+from collections.abc import Mapping
 from dataclasses import replace
+
+import pandas as pd
 
 from ascend_assets.core.table import Column, Table
 from ascend_assets.profiling.health.tables import OVERVIEW, SETUP, TRUST_LEVELS
 from ascend_assets.profiling.ranks.tables import STRAGGLER_CAUSES
 from ascend_assets.profiling.step_costs.tables import BASES, PARTS, series_columns
 from ascend_assets.profiling.work.tables import THROUGHPUT
+
+Tables = Mapping[str, pd.DataFrame]
 
 STATUSES = ("baseline", "ok", "suspect", "confirmed", "improved")
 FLAGGED = ("suspect", "confirmed")

@@ -59,3 +59,6 @@ class Links:
 
     def diff(self, run: str) -> str | None:
         return self.up + diff_file(run) if run in self.diffed_runs else None
+
+    def diff_or_report(self, run: str) -> str:
+        return self.diff(run) or self.report(run)

@@ -29,7 +29,7 @@ def command(
     Example:
       ascend-assets accept llm-pretrain
     """
-    from ascend_assets.history.alerts.alert import alert_text
+    from ascend_assets.history.alerts.alert_text import alert_text
     from ascend_assets.history.edits import accept_run
 
     run, before, after = accept_run(name, home, undo=undo)

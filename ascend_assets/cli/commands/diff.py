@@ -78,6 +78,6 @@ def command(
         if any(chosen.values()):
             raise UsageError("kernel_diff.error.filter") from None
         result = diff_kernels(kernels, new, gates=limits, home=home, lang=lang)
-    print_problems("warning", (each.render(lang) for each in result.comparison.warnings), lang)
+    print_problems("warning", result.warnings, lang)
     print_result("diff", result, result.write(output_path), form, lang)
     exit_if_tripped(result.gates, lang)

@@ -1,7 +1,7 @@
 """Finding the alerts: all that is wrong now, or could not be checked."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from itertools import groupby
 from typing import Any
@@ -24,13 +24,11 @@ from ascend_assets.history.regressions.runs import (
     days_back,
 )
 from ascend_assets.history.resources.alerts import with_resource_alerts
-from ascend_assets.history.tables import FLAGGED
+from ascend_assets.history.tables import FLAGGED, Tables
 from ascend_assets.profiling.step_costs.tables import BASES, PARTS, SERIES
 from ascend_assets.render import formats
 from ascend_assets.render.data_table import Row
 from ascend_assets.store.mutes import Mute
-
-Tables = Mapping[str, pd.DataFrame]
 
 _LOSS_KINDS = {"everything": "unusable_run", "rows": "lost_rows", "ranks": "lost_ranks"}
 _OTHER_CAUSES_NAMED = 3
@@ -40,15 +38,13 @@ _OLD = -1
 
 def find_alerts(
     tables: Tables,
-    stragglers: pd.DataFrame,
     problems: Sequence[InputProblem],
     now: pd.Timestamp,
-    health: pd.DataFrame | None = None,
-    kernel_errors: Sequence[Row] = (),
+    kernel_errors: Sequence[Row],
 ) -> list[Alert]:
     """In the order of `ALERT_KINDS`, and within one kind in the order of `jobs`.
 
-    Their dates are in the time zone of `tables` and `now`.
+    `tables` are history's, with `stragglers` and `health`. Dates are in their time zone.
     """
     runs, jobs = tables["runs"], records(tables["jobs"])
     slowdowns = tables["slowdowns"]
@@ -57,9 +53,9 @@ def find_alerts(
         *with_resource_alerts(
             [*slowdown_alerts(tables, slowdowns["outcome"].isin(FLAGGED))], tables, now
         ),
-        *_broken_runs(runs, health, now),
+        *_broken_runs(runs, tables["health"], now),
         *_unchecked_runs(runs, tables["regressions"]),
-        *_slow_cards(tables, stragglers, now),
+        *_slow_cards(tables, now),
     ]
     found = [
         *(replace(alert, is_recent=False) if alert.job in stopped else alert for alert in of_runs),
@@ -95,13 +91,14 @@ def with_settings(
 
 def slowdown_alerts(tables: Tables, wanted: "pd.Series[bool]") -> Iterator[Alert]:
     """One for each leading row of `slowdowns` that is `wanted`, with the rows that it explains."""
-    slowdowns, runs = tables["slowdowns"], tables["runs"].set_index("run", drop=False)
+    slowdowns, runs = tables["slowdowns"], tables["runs"]
     flagged = tables["regressions"].dropna(subset="first_run")
-    jobs, leaders = tables["jobs"].set_index("job"), slowdowns[slowdowns["leads"] & wanted]
+    leaders = slowdowns[slowdowns["leads"] & wanted]
+    jobs = {job["job"]: job for job in records(tables["jobs"])}
     shares = leaders.groupby("job")["step_share"].sum()
 
-    def run(key: str | None) -> Row | None:
-        return records(runs.loc[[key]])[0] if key else None
+    named = leaders[["last_good_run", "first_run", "last_run"]].stack()
+    run = {row["run"]: row for row in records(runs[runs["run"].isin(named)])}.get
 
     for leader in records(leaders):
         members = slowdowns[slowdowns["explained_by"] == leader["explained_by"]]
@@ -110,7 +107,7 @@ def slowdown_alerts(tables: Tables, wanted: "pd.Series[bool]") -> Iterator[Alert
         event_ids = (
             "slowdown " + shown["run"] + " " + figure + (" " + shown["input_shapes"]).fillna("")
         )
-        job = records(jobs.loc[[leader["job"]]])[0]
+        job = jobs[leader["job"]]
         facts = {
             **leader,
             "other_causes": _other_causes(leader, members),
@@ -161,9 +158,7 @@ def _stopped_jobs(runs: pd.DataFrame, jobs: Sequence[Row], now: pd.Timestamp) ->
     return {job for job, at in last_signs if at and at < since}
 
 
-def _broken_runs(
-    runs: pd.DataFrame, health: pd.DataFrame | None, now: pd.Timestamp
-) -> Iterator[Alert]:
+def _broken_runs(runs: pd.DataFrame, health: pd.DataFrame, now: pd.Timestamp) -> Iterator[Alert]:
     """One for each stretch of runs with the same loss, if it holds the last run or a recent one."""
     awaiting = runs["awaits_ranks_until"].notna()
     yield from (Alert("awaiting_ranks", run["job"], run) for run in records(runs[awaiting]))
@@ -185,12 +180,9 @@ def _broken_runs(
             yield Alert(_LOSS_KINDS[loss], job, facts, event_ids, is_open=stretch[-1]["is_last"])
 
 
-def _damage(
-    run: Row, runs: pd.DataFrame, health: pd.DataFrame | None
-) -> Iterator[tuple[str, str, str]]:
+def _damage(run: Row, runs: pd.DataFrame, health: pd.DataFrame) -> Iterator[tuple[str, str, str]]:
     """Each kind of error with its ranks and its first message. A rank is named once."""
-    own = [] if health is None else records(health[health["run"] == run["run"]])
-    errors = [row for row in own if row["severity"] == "error"]
+    errors = records(health[(health["run"] == run["run"]) & (health["severity"] == "error")])
     by_check: dict[str, list[Row]] = defaultdict(list)
     named: set[int] = set()
     for error in errors:
@@ -249,9 +241,9 @@ def _unchecked_runs(runs: pd.DataFrame, regressions: pd.DataFrame) -> Iterator[A
             yield Alert("no_step_time", str(job), run, frozenset("no step " + since["run"]))
 
 
-def _slow_cards(tables: Tables, stragglers: pd.DataFrame, now: pd.Timestamp) -> Iterator[Alert]:
+def _slow_cards(tables: Tables, now: pd.Timestamp) -> Iterator[Alert]:
     runs, cards = tables["runs"], tables["repeat_stragglers"]
-    recent = recent_stragglers(runs, stragglers, now)
+    recent = recent_stragglers(runs, tables["stragglers"], now)
     since = days_back(runs, now, thresholds("history")["notify"]["current_days"])
     for card in records(cards[cards["ongoing"] | (cards["last_at"] >= since)]):
         machine, device = card["host_id"] or card["host"], card["device"]

@@ -51,14 +51,14 @@ def report(home: Home, command: str, cause: Message | None) -> list[Message]:
             limits = thresholds("history")["monitoring"]
             is_time = time.time() - outbox.heartbeat_at >= limits["heartbeat_seconds"]
             # If alerts reach nobody, the heartbeat's service is the only one left to say so.
-            is_mute = any(
+            reaches_nobody = any(
                 each.pending
                 and not each.delivered
                 and each.attempts >= limits["undelivered_attempts"]
                 and each.event_ids
                 for each in outbox.deliveries
             )
-            if not (cause or is_mute) and (command != "up" or is_time):
+            if not (cause or reaches_nobody) and (command != "up" or is_time):
                 failures += _send_heartbeat(home)
                 outbox.heartbeat_at = time.time()
                 notifier.save()
@@ -129,9 +129,10 @@ class Watchdog:
                 self._current_at = now
         unsearched = now - max(searched, self._started)
         unrefreshed = now - max(self._current_at, read_refresh_state(home.store).at)
-        if unsearched > limits["stalled_seconds"] + home.settings.sensor_interval_seconds:
+        longest = limits["stalled_seconds"] + home.settings.sensor_interval_seconds
+        if unsearched > longest:
             report(home, "up", Message("monitoring.no_search", {"minutes": unsearched / 60}))
-        elif unrefreshed > limits["stalled_seconds"] + home.settings.sensor_interval_seconds:
+        elif unrefreshed > longest:
             report(home, "up", Message("monitoring.no_refresh", {"minutes": unrefreshed / 60}))
         elif searched > self._started:
             report(home, "up", None)

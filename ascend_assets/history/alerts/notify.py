@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from ascend_assets.core.errors import InputError
 from ascend_assets.core.messages import Message, Value
 from ascend_assets.core.resources import text
-from ascend_assets.history.alerts.alert import ALERT_KINDS, Alert, alert_text
+from ascend_assets.history.alerts.alert import ALERT_KINDS, Alert
+from ascend_assets.history.alerts.alert_text import alert_text
 from ascend_assets.history.alerts.targets import Routes, Target
-from ascend_assets.render.formats import escape_controls
+from ascend_assets.history.pages.wording import one_line
 from ascend_assets.report.page_paths import FLEET_FILE, job_file
 from ascend_assets.store.home import Home
 from ascend_assets.store.locks import locked
@@ -41,7 +42,7 @@ def send_test(home: Home, job: str | None) -> list[tuple[str, str | None]]:
     notification = Notification(
         text("notify.test.title", lang),
         [text("notify.test.body", lang, host=socket.gethostname())],
-        fields | ({"job": _one_line(job)} if job else {}),
+        fields | ({"job": one_line(job)} if job else {}),
     )
     return [(target.place, target.send(notification, lang)) for target in targets]
 
@@ -167,9 +168,9 @@ class Notifier:
             "url": self._url(page),
         }
         return Notification(
-            _one_line(text(f"alert.{alert.kind}.title", lang, subject=words.subject)),
-            [words.one_line(lang), *map(_one_line, words.body(lang))],
-            {name: _one_line(value) for name, value in fields.items() if value},
+            one_line(text(f"alert.{alert.kind}.title", lang, subject=words.subject)),
+            [words.one_line(lang), *map(one_line, words.body(lang))],
+            {name: one_line(value) for name, value in fields.items() if value},
         )
 
     def _close(
@@ -267,7 +268,3 @@ class Notifier:
 def _record_delivery(delivery: Delivery, target: Target) -> None:
     delivery.pending = [each for each in delivery.pending if each != target.id]
     delivery.delivered = [*delivery.delivered, target.id]
-
-
-def _one_line(value: str) -> str:
-    return escape_controls(" ".join(value.split()))

@@ -12,7 +12,6 @@ from ascend_assets.core.messages import Message
 from ascend_assets.core.resources import thresholds
 from ascend_assets.core.table import records
 from ascend_assets.history.diff.phases import (
-    Tables,
     at_equal_sizes,
     late_rank_notes,
     phase_changes,
@@ -28,14 +27,16 @@ from ascend_assets.history.regressions.setups import (
     setting_changes,
 )
 from ascend_assets.history.resources.diff import resource_changes
-from ascend_assets.history.tables import DIFF, FLAGGED, KERNEL_CAUSES
+from ascend_assets.history.tables import DIFF, FLAGGED, KERNEL_CAUSES, Tables
 from ascend_assets.profiling.step_costs.tables import PARTS
 
 Verdict = Literal["slower", "faster", "same", "inconclusive"]
 _SHAPE = ["op_type", "input_shapes"]
 _FIGURES = ["calls", "mean_us", "spread_us", "call_spread_us", "dtypes"]
-# Profilers record nanoseconds, so less than this is the rounding of our own arithmetic.
-_NOTHING_US = 5e-4
+_PER_STEP = ["calls", "mean_us", "spread_us"]
+_STRAGGLERS_NAMED = _TYPES_NAMED = 3
+ROUNDING_US = 5e-4
+"""Profilers record nanoseconds, so less than this is the rounding of our own arithmetic."""
 
 
 class Whole(NamedTuple):
@@ -46,10 +47,6 @@ class Whole(NamedTuple):
     """The squared standard error of the mean."""
     median_us: float
     """NaN with fewer than three steps, where it is the mean."""
-
-
-_PER_STEP = ["calls", "mean_us", "spread_us"]
-_STRAGGLERS_NAMED = _TYPES_NAMED = 3
 
 
 @dataclass(frozen=True)
@@ -152,10 +149,10 @@ def compare(base: Side, new: Side) -> Comparison:
         noise["slowest_rank"] = noise["step"]
         total = _change(*step, noise["step"])
         parts = {name: _change(*times[name], noise[name]) for name in times}
-        others = [_other_row(name, name, parts[name], noise[name]) for name in list(parts)[1:]]
+        others = [_other_row(name, name, parts[name]) for name in list(parts)[1:]]
         overlap = _change(*_rest(times["compute"], summed), noise["compute"])
-        others.append(_other_row("overlap", "compute", overlap, noise["compute"]))
-        others = [row for row in others if abs(row["base_us"]) + abs(row["new_us"]) > _NOTHING_US]
+        others.append(_other_row("overlap", "compute", overlap))
+        others = [row for row in others if abs(row["base_us"]) + abs(row["new_us"]) > ROUNDING_US]
     else:
         total = _change(*summed, float(np.sqrt((kernels["noise_us"] ** 2).sum(skipna=False))))
         parts, others = {}, []
@@ -217,12 +214,10 @@ def _with_workload(
     """`others` with the rows for other work, and the total's change that is left."""
     scaled = matched.base[matched.base["from_work_us"] != 0]
     work_us, rows = matched.work_us, {row["cause"]: dict(row) for row in others}
-    if abs(work_us) > _NOTHING_US:
+    if abs(work_us) > ROUNDING_US:
         new_us = float(scaled["mean_us"].sum())
-        rows["workload"] = _other_row(
-            "workload", "compute", _change(new_us - work_us, new_us, 0), 0
-        )
-    waiting = [float(costs["waiting_us"].max()) for costs in (pair.base, pair.new)]
+        rows["workload"] = _other_row("workload", "compute", _change(new_us - work_us, new_us, 0))
+    waiting = float(pair.base["waiting_us"].max()), float(pair.new["waiting_us"].max())
     if matched.varies and sum(waiting) > 0 and (whole := rows.get("exposed_communication")):
         part, own = whole["part"], (whole["base_us"] - waiting[0], whole["new_us"] - waiting[1])
         variances = (
@@ -230,12 +225,10 @@ def _with_workload(
             for costs in (pair.base, pair.new)
         )
         noise_us = float(_noise(*zip(own, variances, strict=True)))
-        rows[part] = _other_row(part, part, _change(own[0], own[1], noise_us), noise_us)
-        rows["waiting"] = _other_row(
-            "waiting", part, _change(waiting[0], waiting[1], whole["noise_us"]), whole["noise_us"]
-        )
+        rows[part] = _other_row(part, part, _change(*own, noise_us))
+        rows["waiting"] = _other_row("waiting", part, _change(*waiting, whole["noise_us"]))
         work_us += waiting[1] - waiting[0]
-    if abs(work_us) <= _NOTHING_US:
+    if abs(work_us) <= ROUNDING_US:
         return list(rows.values()), None
     noises = [*kernels["noise_us"], *(rows[name]["noise_us"] for name in PARTS if name in rows)]
     base_us = total.base_us + work_us
@@ -341,13 +334,12 @@ def _noise(base: tuple[Any, Any], new: tuple[Any, Any]) -> Any:
 def _change(base_us: float, new_us: float, noise_us: float) -> TimeChange:
     within = None if np.isnan(noise_us) else bool(abs(new_us - base_us) <= noise_us)
     return TimeChange(
-        base_us, new_us, abs(new_us - base_us) < _NOTHING_US or within, float(noise_us)
+        base_us, new_us, abs(new_us - base_us) < ROUNDING_US or within, float(noise_us)
     )
 
 
-def _other_row(cause: str, part: str, change: TimeChange, noise_us: float) -> dict[str, Any]:
-    figures = {"delta_us": change.delta_us, "noise_us": float(noise_us)}
-    return {"cause": cause, "part": part, **vars(change), **figures}
+def _other_row(cause: str, part: str, change: TimeChange) -> dict[str, Any]:
+    return {"cause": cause, "part": part, **vars(change), "delta_us": change.delta_us}
 
 
 def _kernel_rows(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
@@ -380,7 +372,7 @@ def _kernel_rows(base: pd.DataFrame, new: pd.DataFrame) -> pd.DataFrame:
         return np.asarray(spread**2 / steps)
 
     noise = _noise((base_us, variance("base", base_steps)), (new_us, variance("new", new_steps)))
-    unchanged, by_calls = np.abs(delta) < _NOTHING_US, np.abs(from_calls) > np.abs(from_speed)
+    unchanged, by_calls = np.abs(delta) < ROUNDING_US, np.abs(from_calls) > np.abs(from_speed)
     causes = {
         "new": base_calls == 0,
         "gone": new_calls == 0,

@@ -1,19 +1,17 @@
 """`diff`: why one run's step takes longer than another's, and whether that trips a gate."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import cached_property
-from os import PathLike
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from ascend_assets.core.files import write_results
+from ascend_assets.core.arguments import PathName
 from ascend_assets.core.options import Filter, Options
 from ascend_assets.core.resources import Language
 from ascend_assets.history.diff.compare import Comparison, Side, TimeChange, compare
-from ascend_assets.history.diff.figures import Figures, figures_of
+from ascend_assets.history.diff.figures import figures_of
 from ascend_assets.history.diff.gates import Gate, checked_limits, judge
 from ascend_assets.history.diff.page import (
     DIFF_FILE,
@@ -22,29 +20,21 @@ from ascend_assets.history.diff.page import (
     diff_summary,
     headline,
 )
+from ascend_assets.history.diff.result import GatedResult, write_page
 from ascend_assets.history.diff.sides import RunSource, SideReader
 from ascend_assets.history.resources.tables import DIFF_RESOURCES
 from ascend_assets.history.tables import DIFF, DIFF_PHASES
-from ascend_assets.render.csv_file import csv_bytes
 from ascend_assets.render.json_text import json_value
-from ascend_assets.render.notebook import preformatted
 
 _ROWS_IN_JSON = 50
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class DiffResult:
+class DiffResult(GatedResult):
     comparison: Comparison
-    lang: Language
-    limits: Mapping[str, float] = field(default_factory=dict)
-    """The percentage of each gate, by its name."""
 
     def __repr__(self) -> str:
         return f"<DiffResult {self.verdict}: {headline(self.comparison, 'en')}>"
-
-    def _repr_html_(self) -> str:
-        warnings = (each.render(self.lang) for each in self.comparison.warnings)
-        return preformatted("\n".join([*warnings, self.to_text()]))
 
     @property
     def table(self) -> pd.DataFrame:
@@ -56,15 +46,6 @@ class DiffResult:
         """`slower`, `faster`, `same` or `inconclusive`."""
         return self.comparison.verdict
 
-    @cached_property
-    def gates(self) -> list[Gate]:
-        return [self._judge(name, percent) for name, percent in self.limits.items()]
-
-    @property
-    def passed(self) -> bool | None:
-        """Whether every gate passed. None without gates, as nothing was checked."""
-        return all(gate.passed for gate in self.gates) if self.gates else None
-
     def slower_than(self, percent: float) -> bool:
         """The gate of `--fail-above`: False only if the step grew by `percent` at most.
 
@@ -73,15 +54,7 @@ class DiffResult:
 
         It is also True if the runs cannot show that. `comparison.blockers` then says why.
         """
-        return not self._judge("step", percent).passed
-
-    @cached_property
-    def _figures(self) -> Figures:
-        return figures_of(self.comparison)
-
-    def _judge(self, name: str, percent: float) -> Gate:
-        comparable = not self.comparison.blockers
-        return judge(name, percent, self._figures, comparable=comparable, lang=self.lang)
+        return not _judged({"step": percent}, self.comparison, self.lang)[0].passed
 
     def to_text(self) -> str:
         return diff_summary(self.comparison, self.lang, self.gates)
@@ -97,7 +70,7 @@ class DiffResult:
             "verdict": self.verdict,
             "headline": headline(comparison, lang),
             "passed": self.passed,
-            "gates": [gate.to_dict() for gate in self.gates],
+            "gates": list(map(vars, self.gates)),
             "comparable": not comparison.blockers,
             "base": _run(comparison.base),
             "new": _run(comparison.new),
@@ -109,24 +82,25 @@ class DiffResult:
             "phases": comparison.phases,
             "resources": comparison.resources,
             "changes": [change.describe(lang) for change in comparison.changes],
-            "warnings": [each.render(lang) for each in comparison.warnings],
+            "warnings": self.warnings,
             "notes": [each.render(lang) for each in comparison.notes],
         }
         return dict(json_value(document))
 
-    def write(self, folder: str | PathLike[str]) -> Path:
+    def write(self, folder: PathName) -> Path:
         """Write the tables and `diff.html` into `folder`; give the page to open."""
         tables = {
             DIFF: self.table,
             DIFF_PHASES: self.comparison.phases,
             DIFF_RESOURCES: self.comparison.resources,
         }
-        files = {
-            f"{table.name}.csv": csv_bytes(table.validate(rows)) for table, rows in tables.items()
-        }
-        files[DIFF_FILE] = diff_html(self.comparison, self.lang, gates=self.gates).encode()
-        write_results(Path(folder), files)
-        return Path(folder, DIFF_FILE)
+        html = diff_html(self.comparison, self.lang, gates=self.gates)
+        return write_page(Path(folder, DIFF_FILE), html, tables)
+
+
+def _judged(limits: Mapping[str, float], comparison: Comparison, lang: Language) -> list[Gate]:
+    figures, comparable = figures_of(comparison) if limits else {}, not comparison.blockers
+    return [judge(*limit, figures, comparable=comparable, lang=lang) for limit in limits.items()]
 
 
 def _run(side: Side) -> dict[str, Any]:
@@ -147,7 +121,7 @@ def diff(
     include_kernels: str | None = None,
     exclude_kernels: str | None = None,
     step_marker: str | None = None,
-    home: str | PathLike[str] | None = None,
+    home: PathName | None = None,
     lang: Language = "en",
 ) -> DiffResult:
     """Why a step of `new` takes longer than one of `base`, or less. Nothing is written.
@@ -161,4 +135,5 @@ def diff(
     reader = SideReader(Options(lang=lang, filter=Filter(*row_choice)), home)
     comparison = compare(reader.one("base", base), reader.one("new", new))
     DIFF.validate(comparison.table)
-    return DiffResult(comparison, lang, limits)
+    warnings = [each.render(lang) for each in comparison.warnings]
+    return DiffResult(_judged(limits, comparison, lang), warnings, lang, comparison)

@@ -12,12 +12,12 @@ import pandas as pd
 from ascend_assets.core.arguments import PathName, wrong_argument
 from ascend_assets.core.bucket_paths import is_url
 from ascend_assets.core.errors import UsageError
-from ascend_assets.core.files import write_results
 from ascend_assets.core.options import Filter, Options
 from ascend_assets.core.resources import Language
 from ascend_assets.core.safe_names import storable_text
 from ascend_assets.history.diff.compare import Side
-from ascend_assets.history.diff.gates import Gate, checked_limits, judge
+from ascend_assets.history.diff.gates import checked_limits, judge
+from ascend_assets.history.diff.result import GatedResult, write_page
 from ascend_assets.history.diff.sides import RunSource, SideReader, names_a_path
 from ascend_assets.history.diff.variants import Variant, against_first, compare_table
 from ascend_assets.history.diff.variants_page import (
@@ -31,40 +31,24 @@ from ascend_assets.history.diff.variants_page import (
 )
 from ascend_assets.history.tables import COMPARE
 from ascend_assets.profiling.analyze import Analysis, RunResult
-from ascend_assets.render.csv_file import csv_bytes
 from ascend_assets.render.json_text import json_value
-from ascend_assets.render.notebook import preformatted
 
 Repeats = RunSource | Sequence[RunSource]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class CompareResult:
+class CompareResult(GatedResult):
     variants: Sequence[Variant]
     table: pd.DataFrame
     """The rows of `compare.csv`."""
-    gates: Sequence[Gate]
-    lang: Language
 
     def __repr__(self) -> str:
         return f"<CompareResult {', '.join(f'{n}: {v}' for n, v in self.verdicts.items())}>"
-
-    def _repr_html_(self) -> str:
-        return preformatted("\n".join([*self.warnings, self.to_text()]))
 
     @property
     def verdicts(self) -> dict[str, str]:
         """`baseline`, `slower`, `faster`, `same` or `inconclusive`, by the variant's name."""
         return {each.name: each.verdict for each in self.variants}
-
-    @property
-    def passed(self) -> bool | None:
-        """Whether every variant passed every gate. None without gates."""
-        return all(gate.passed for gate in self.gates) if self.gates else None
-
-    @property
-    def warnings(self) -> list[str]:
-        return warning_lines(self.variants, self.lang)
 
     def to_text(self) -> str:
         return compare_summary(self.variants, self.gates, self.lang)
@@ -89,7 +73,7 @@ class CompareResult:
             "headline": compare_headline(self.variants, self.lang),
             "best": best and best.name,
             "passed": self.passed,
-            "gates": [gate.to_dict() for gate in self.gates],
+            "gates": list(map(vars, self.gates)),
             "variants": variants,
             "warnings": self.warnings,
             "rows": self.table,
@@ -98,10 +82,8 @@ class CompareResult:
 
     def write(self, folder: PathName) -> Path:
         """Write `compare.csv` and `compare.html` into `folder`; give the page to open."""
-        page = compare_html(self.variants, self.gates, self.lang).encode()
-        files = {f"{COMPARE.name}.csv": csv_bytes(self.table), COMPARE_FILE: page}
-        write_results(Path(folder), files)
-        return Path(folder, COMPARE_FILE)
+        html = compare_html(self.variants, self.gates, self.lang)
+        return write_page(Path(folder, COMPARE_FILE), html, {COMPARE: self.table})
 
 
 def compare(
@@ -136,7 +118,9 @@ def compare(
         for each in compared[1:]
         for name, percent in limits.items()
     ]
-    return CompareResult(compared, compare_table(compared), judged, lang)
+    return CompareResult(
+        judged, warning_lines(compared, lang), lang, compared, compare_table(compared)
+    )
 
 
 def variants_in(arguments: Sequence[str]) -> dict[str, list[str]]:
@@ -194,7 +178,7 @@ def _default_names(sources: Sequence[Any], taken: Iterable[str] = ()) -> list[st
 
 
 def _read(name: str, sources: Sequence[RunSource], reader: SideReader) -> list[Side]:
-    sides = [side for source in sources for side in reader.every(name, source)]
+    sides = [side for source in sources for side in reader.read(name, source)]
     # The same capture twice would pass for repeats without any noise.
     seen: dict[tuple[Any, ...], str] = {}
     for side in sides:

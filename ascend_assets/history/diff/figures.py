@@ -10,14 +10,12 @@ from typing import Any, NamedTuple
 
 from ascend_assets.core.resources import thresholds
 from ascend_assets.core.table import records
-from ascend_assets.history.diff.compare import Comparison, Side, TimeChange, compare
+from ascend_assets.history.diff.compare import ROUNDING_US, Comparison, Side, TimeChange, compare
 from ascend_assets.history.diff.phases import at_equal_sizes
 from ascend_assets.history.tables import KERNEL_CAUSES, MEMORY_METRICS
 from ascend_assets.profiling.step_costs.tables import PARTS
 from ascend_assets.profiling.structure.labels import SERVING_PHASES
 
-NOTHING = 5e-4
-"""Profilers record nanoseconds, so less than this is the rounding of our own arithmetic."""
 _WITH_WAITING = ("exposed_communication", "idle", "phase")
 _WORK_ROWS = {"compute": "workload", "exposed_communication": "waiting"}
 
@@ -196,7 +194,7 @@ def _pooled(
     if not before or any(each.base is None for each in (*before, *after)):
         return Figure(None, value, spread=spread)
     base = value - (fmean(sides[1]) - fmean(sides[0]))
-    base = base if base > NOTHING else 0
+    base = base if base > ROUNDING_US else 0
     is_repeated = min(map(len, sides)) > 1
     noise = max(
         _margin(*sides),

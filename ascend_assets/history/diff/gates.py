@@ -4,7 +4,7 @@ import difflib
 import math
 import re
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 from numbers import Real
@@ -12,7 +12,8 @@ from typing import Any, Literal
 
 from ascend_assets.core.arguments import wrong_argument
 from ascend_assets.core.resources import Language, text
-from ascend_assets.history.diff.figures import NOTHING, Figure, Figures, Key, summed
+from ascend_assets.history.diff.compare import ROUNDING_US
+from ascend_assets.history.diff.figures import Figure, Figures, Key, summed
 from ascend_assets.history.tables import MEMORY_METRICS
 from ascend_assets.profiling.model.tables import COMPONENT_NAMES, PHASE_NAMES
 from ascend_assets.profiling.step_costs.tables import PARTS
@@ -42,9 +43,6 @@ class Gate:
     @property
     def passed(self) -> bool:
         return self.status == "passed"
-
-    def to_dict(self) -> dict[str, Any]:
-        return dict(vars(self))
 
 
 def checked_limits(gates: Any) -> dict[str, float]:
@@ -100,7 +98,7 @@ def _with_unchecked_steps(gate: Gate, figures: Figures, lang: Language) -> Gate:
 
 
 def _growth(gate: Gate) -> float:
-    return (gate.new or 0) / max(gate.base or 0, NOTHING)
+    return (gate.new or 0) / max(gate.base or 0, ROUNDING_US)
 
 
 def _covered(name: str, figures: Figures) -> Iterator[tuple[Key, Figure]]:
@@ -150,7 +148,7 @@ def _listed(types: Iterable[str]) -> str:
 
 def _judged(name: str, percent: float, key: Key, figure: Figure, lang: Language) -> Gate:
     base = figure.base or 0
-    allowed = base * percent / 100 + NOTHING
+    allowed = base * percent / 100 + ROUNDING_US
     status: Status = "passed"
     if figure.most_delta > allowed:
         status = "failed" if figure.least_delta > allowed else "not_judged"
@@ -183,7 +181,7 @@ def _new_ai_cpu(percent: float, figures: Figures, lang: Language) -> Gate | None
     known = {key.name for key, figure in types.items() if figure.base}
     added = {key: each.new for key, each in types.items() if each.new and key.name not in known}
     time_us = sum(added.values())
-    share = time_us / (figures[Key("step")].base or NOTHING)
+    share = time_us / (figures[Key("step")].base or ROUNDING_US)
     message = text(
         "gate.new_ai_cpu" if added else "gate.no_new_ai_cpu",
         lang,
@@ -208,11 +206,3 @@ def figure_name(key: Key, lang: Language) -> str:
     if key.stage is None:
         return name
     return text("diff.phases.on_stage", lang, name=name, stage=key.stage)
-
-
-def gate_rows(gates: Sequence[Gate], lang: Language) -> list[list[str]]:
-    """Each gate's outcome, its variant if it has one, and its message."""
-    return [
-        [text(f"gate.status.{gate.status}", lang), *filter(None, [gate.variant]), gate.message]
-        for gate in gates
-    ]

@@ -6,12 +6,12 @@ from dataclasses import replace
 from ascend_assets.core.resources import Language, text, thresholds
 from ascend_assets.core.table import records
 from ascend_assets.history.diff.compare import Comparison, TimeChange
-from ascend_assets.history.diff.gates import Gate, gate_rows
-from ascend_assets.history.diff.phases import phase_rows, phase_table
-from ascend_assets.history.pages.wording import run_labels
+from ascend_assets.history.diff.figures import Key
+from ascend_assets.history.diff.gates import Gate, figure_name
+from ascend_assets.history.pages.wording import arrow, run_labels, shape_name
 from ascend_assets.history.regressions.setups import SettingChange
 from ascend_assets.history.resources.diff import change_rows, change_table
-from ascend_assets.history.tables import DIFF, KERNEL_CAUSES
+from ascend_assets.history.tables import DIFF, DIFF_PHASES, KERNEL_CAUSES
 from ascend_assets.render import formats
 from ascend_assets.render.blocks import Block, as_markdown, as_text, sentences
 from ascend_assets.render.data_table import Cell, DataTable, Field, Fields, Row, data_table
@@ -21,6 +21,7 @@ from ascend_assets.report.anchors import operator_anchor
 DIFF_FILE = "diff.html"
 
 _TERMINAL_ROWS = 10
+_TERMINAL_PHASES = 6
 _PAGE_ROWS = 200
 _CHART_ROWS = 8
 _LEAST_OF_LARGEST = 0.01
@@ -77,7 +78,7 @@ def diff_html(
             for row in _largest(comparison, _CHART_ROWS)
         ],
         changes=[*_label_changes(comparison), *comparison.changes][:_CHANGES_SHOWN],
-        phases=None if comparison.phases.empty else phase_table(comparison.phases, lang),
+        phases=_phase_table(comparison, lang),
         resources=change_table(comparison.resources, lang),
         rows=_row_table(comparison, links, lang),
     )
@@ -89,7 +90,7 @@ def _label_changes(comparison: Comparison) -> list[SettingChange]:
     return [SettingChange("label", base.get(name), new.get(name), name) for name in names]
 
 
-def diff_summary(comparison: Comparison, lang: Language = "en", gates: Sequence[Gate] = ()) -> str:
+def diff_summary(comparison: Comparison, lang: Language, gates: Sequence[Gate]) -> str:
     """The change, its parts, its largest rows and what changed beside it. No final newline."""
     title = sentences([_names(comparison), headline(comparison, lang)])
     return as_text([title, *_blocks(comparison, lang), gate_block(gates, lang)])
@@ -104,7 +105,11 @@ def diff_markdown(comparison: Comparison, lang: Language, gates: Sequence[Gate])
 
 
 def gate_block(gates: Sequence[Gate], lang: Language) -> Block:
-    return Block(text("gate.title", lang), gate_rows(gates, lang))
+    rows = [
+        [text(f"gate.status.{gate.status}", lang), *filter(None, [gate.variant]), gate.message]
+        for gate in gates
+    ]
+    return Block(text("gate.title", lang), rows)
 
 
 def _names(comparison: Comparison) -> str:
@@ -123,7 +128,11 @@ def _blocks(
         for name, part in _shown_parts(comparison)
     ]
     yield table("compare.group.step" if parts_titled else None, parts, "what", "change", "times")
-    yield table("diff.phases.title", phase_rows(comparison.phases, lang), "change", "what", "times")
+    phases = [
+        [_delta(row["delta_us"]), _phase_name(row, lang), arrow(row["base_us"], row["new_us"])]
+        for row in records(comparison.phases[comparison.phases["notable"]].head(_TERMINAL_PHASES))
+    ]
+    yield table("diff.phases.title", phases, "change", "what", "times")
     largest = _largest(comparison, _TERMINAL_ROWS)
     rows = [[_delta(row["delta_us"]), _cause(row, lang), _name(row, lang)] for row in largest]
     if largest and (others := len(comparison.table) - len(largest)):
@@ -207,10 +216,26 @@ def _before_after(change: TimeChange, lang: Language) -> str:
 def _name(row: Row, lang: Language) -> str:
     if row["cause"] not in KERNEL_CAUSES:
         return text(f"diff.part.{row['cause']}", lang)
-    name = formats.plain(row["op_type"]) + (
-        f" [{row['input_shapes']}]" if row["input_shapes"] else ""
-    )
-    return formats.shortened(name, _NAME_LENGTH)
+    return formats.shortened(shape_name(row), _NAME_LENGTH)
+
+
+def _phase_name(row: Row, lang: Language) -> str:
+    return figure_name(Key(row["metric"], row["name"], row["stage"]), lang)
+
+
+def _phase_table(comparison: Comparison, lang: Language) -> DataTable:
+    def delta(row: Row) -> Cell:
+        tone = "error" if row["delta_us"] > 0 else "good"
+        return Cell(_delta(row["delta_us"]), row["delta_us"], tone=tone if row["notable"] else None)
+
+    field = Fields(DIFF_PHASES, lang)
+    fields = [
+        field("name", cell=lambda row: Cell(_phase_name(row, lang))),
+        field("metric", lambda metric: text(f"diff.phases.{metric}", lang)),
+        field("delta_us", cell=delta),
+        *(field(name, formats.duration) for name in ("base_us", "new_us")),
+    ]
+    return data_table(comparison.phases, fields)
 
 
 def _cause(row: Row, lang: Language) -> str:

@@ -1,6 +1,6 @@
 """Which phase and which component of the step changed, comparing like with like for a server."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,19 +8,14 @@ import numpy as np
 import pandas as pd
 
 from ascend_assets.core.messages import Message
-from ascend_assets.core.resources import Language, text, thresholds
+from ascend_assets.core.resources import thresholds
 from ascend_assets.core.table import Table, records
-from ascend_assets.history.tables import DIFF_PHASES
+from ascend_assets.history.tables import DIFF_PHASES, Tables
 from ascend_assets.profiling.model.tables import COMPONENTS, PHASES, SERVING
 from ascend_assets.profiling.steps.tables import TRIAGE
 from ascend_assets.profiling.structure.labels import SERVING_PHASES
-from ascend_assets.render import formats
-from ascend_assets.render.data_table import Cell, DataTable, Fields, Row, data_table
 
 MODEL_TABLES = (TRIAGE, PHASES, COMPONENTS, SERVING)
-_TERMINAL_ROWS = 6
-
-Tables = Mapping[str, pd.DataFrame]
 
 
 @dataclass(frozen=True)
@@ -101,14 +96,9 @@ def phase_changes(
 def _row(
     metric: str, name: str, stage: int | None, base_us: float, new_us: float, least_us: float
 ) -> dict[str, Any]:
-    change = {"delta_us": new_us - base_us, "notable": abs(new_us - base_us) > least_us}
-    return {
-        "metric": metric,
-        "name": name,
-        "stage": stage,
-        "base_us": base_us,
-        "new_us": new_us,
-    } | change
+    times = {"base_us": base_us, "new_us": new_us, "delta_us": new_us - base_us}
+    notable = abs(new_us - base_us) > least_us
+    return {"metric": metric, "name": name, "stage": stage, **times, "notable": notable}
 
 
 def _by_stage(tables: Tables, table: Table, key: str, column: str) -> dict[tuple[int, str], float]:
@@ -150,40 +140,3 @@ def serving_blockers(
             yield Message("diff.warning.other_phase", {"base": before, "new": after})
         elif after not in (each.phase for each in serving):
             yield Message("diff.warning.other_sizes", {"phase": after})
-
-
-def _name(row: Row, lang: Language) -> str:
-    name = text(f"model.{row['name']}", lang)
-    stage = row["stage"]
-    return name if stage is None else text("diff.phases.on_stage", lang, name=name, stage=stage)
-
-
-def _delta(row: Row) -> str:
-    return formats.signed(formats.duration(round(row["delta_us"], 3)))
-
-
-def phase_table(changes: pd.DataFrame, lang: Language) -> DataTable:
-    def delta(row: Row) -> Cell:
-        tone = "error" if row["delta_us"] > 0 else "good"
-        return Cell(_delta(row), row["delta_us"], tone=tone if row["notable"] else None)
-
-    field = Fields(DIFF_PHASES, lang)
-    fields = [
-        field("name", cell=lambda row: Cell(_name(row, lang))),
-        field("metric", lambda metric: text(f"diff.phases.{metric}", lang)),
-        field("delta_us", cell=delta),
-        *(field(name, formats.duration) for name in ("base_us", "new_us")),
-    ]
-    return data_table(changes, fields)
-
-
-def phase_rows(changes: pd.DataFrame, lang: Language) -> list[list[str]]:
-    """The notable changes, for the summary."""
-    return [
-        [
-            _delta(row),
-            _name(row, lang),
-            " → ".join(formats.duration(row[side]) for side in ("base_us", "new_us")),
-        ]
-        for row in records(changes[changes["notable"]].head(_TERMINAL_ROWS))
-    ]

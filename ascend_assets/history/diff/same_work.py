@@ -12,6 +12,7 @@ import pandas as pd
 from ascend_assets.core.resources import thresholds
 from ascend_assets.core.table import records
 from ascend_assets.history.work.curve import Curve, nearest
+from ascend_assets.history.work.expected import shapes_of
 from ascend_assets.profiling.work.classes import VARIES, Shape, shape_classes
 from ascend_assets.profiling.work.costs import Point
 from ascend_assets.profiling.work.measure import is_model_work, work_varies
@@ -39,15 +40,7 @@ class SameWork:
 
 def at_same_work(base: pd.DataFrame, new: pd.DataFrame) -> SameWork:
     """Both are the rows of one stage's shapes in `step_costs`."""
-    keys = [
-        list(
-            zip(
-                *(rows[name].to_numpy(object, na_value="") for name in ("op_type", "shape_class")),
-                strict=True,
-            )
-        )
-        for rows in (base, new)
-    ]
+    keys = [shapes_of(rows, "shape_class") for rows in (base, new)]
     class_of = shape_classes([key for key in own if key[1]] for own in keys)
     labels = [[class_of.get(key, key[1]) for key in own] for own in keys]
     varies = any(

@@ -2,7 +2,7 @@
 
 import contextlib
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from datetime import tzinfo
 from pathlib import Path
@@ -21,6 +21,7 @@ from ascend_assets.core.table import Table, records
 from ascend_assets.history.diff.compare import Side
 from ascend_assets.history.diff.phases import MODEL_TABLES
 from ascend_assets.history.stored_work import read_step_costs
+from ascend_assets.history.tables import Tables
 from ascend_assets.profiling.analyze import Analysis, RunResult, lazy_tables
 from ascend_assets.profiling.health.tables import HEALTH, OVERVIEW
 from ascend_assets.profiling.ranks.tables import STRAGGLERS
@@ -50,13 +51,10 @@ class SideReader:
             check_path("home", self.home)
 
     def one(self, argument: str, source: RunSource) -> Side:
+        return self.read(argument, source, only_one=True)[0]
+
+    def read(self, argument: str, source: RunSource, *, only_one: bool = False) -> list[Side]:
         """`argument` is what an error calls `source`."""
-        return self._sides(argument, source, only_one=True)[0]
-
-    def every(self, argument: str, source: RunSource) -> list[Side]:
-        return self._sides(argument, source, only_one=False)
-
-    def _sides(self, argument: str, source: RunSource, *, only_one: bool) -> list[Side]:
         if isinstance(source, RunResult | Analysis):
             runs = [source] if isinstance(source, RunResult) else source.runs
             if only_one and len(runs) > 1:
@@ -66,36 +64,28 @@ class SideReader:
             raise wrong_argument("run", argument, source)
         name = os.fspath(source)
         if not names_a_path(name):
-            tables = _stored(name, self.home)
+            folder = stored_folder(name, self.home, Store.run_folder)
+            tables = {t.name: read_table(folder, t) for t in COMPARED_TABLES if t is not STEP_COSTS}
             zone = open_home(self.home, create=False).settings.options.time_zone
-            return [self._side(name, tables, zone)]
+            return [self._side(name, tables | {STEP_COSTS.name: read_step_costs(folder)}, zone)]
         with contextlib.ExitStack() as stack:
+            found: Iterable[Tables]
             try:
-                runs_found = stack.enter_context(runs_at(name)).runs
+                captured = stack.enter_context(runs_at(name)).runs
+                names = [_place(run, captured) for run in captured] if captured[1:] else [name]
+                # Lazily: finding fixes, which a comparison does not read, can take longer than it.
+                found = (lazy_tables(run, self.options) for run in captured)
             except InputError:
-                if folders := _result_folders(name):
-                    return self._written(name, folders, only_one=only_one)
-                raise
-            return self._captured(name, runs_found, only_one=only_one)
+                if not (folders := _result_folders(name)):
+                    raise
+                names = [storable_text(str(folder)) for folder in folders]
+                found = (read_folder(folder, COMPARED_TABLES) for folder in folders)
+            if only_one and len(names) > 1:
+                named = ", ".join(names[:_RUNS_NAMED])
+                raise InputError("diff.several_runs", path=name, count=len(names), names=named)
+            return [self._side(*each) for each in zip(names, found, strict=True)]
 
-    def _captured(self, path: str, runs: Sequence[Run], *, only_one: bool) -> list[Side]:
-        names = [_place(run, runs) for run in runs] if len(runs) > 1 else [path]
-        if only_one:
-            _require_one(path, names)
-        # Finding fixes, which a comparison does not read, can take longer than it.
-        tables = (lazy_tables(run, self.options) for run in runs)
-        return [self._side(name, each) for name, each in zip(names, tables, strict=True)]
-
-    def _written(self, path: str, folders: Sequence[Path], *, only_one: bool) -> list[Side]:
-        names = [storable_text(str(folder)) for folder in folders]
-        if only_one:
-            _require_one(path, names)
-        tables = (read_folder(folder, COMPARED_TABLES) for folder in folders)
-        return [self._side(name, each) for name, each in zip(names, tables, strict=True)]
-
-    def _side(
-        self, name: str, tables: Mapping[str, pd.DataFrame], zone: tzinfo | None = None
-    ) -> Side:
+    def _side(self, name: str, tables: Tables, zone: tzinfo | None = None) -> Side:
         if tables[OVERVIEW.name].empty or not (tables[STEP_COSTS.name]["metric"] == "shape").any():
             errors = error_messages(tables[HEALTH.name])
             raise InputError("diff.unusable", run=name, cause=next(iter(errors), ""))
@@ -124,12 +114,6 @@ def read_folder(folder: Path, tables: Sequence[Table]) -> dict[str, pd.DataFrame
     return {table.name: read_csv_table(folder, table) for table in tables}
 
 
-def _require_one(path: str, names: Sequence[str]) -> None:
-    if len(names) > 1:
-        named = ", ".join(names[:_RUNS_NAMED])
-        raise InputError("diff.several_runs", path=path, count=len(names), names=named)
-
-
 def _place(run: Run, runs: Sequence[Run]) -> str:
     """The folder of all its ranks or, if another run shares that, one capture."""
     folder = os.path.commonpath([capture.path for capture in run.captures])
@@ -150,9 +134,3 @@ def stored_folder(key: str, home: PathName | None, locate: Callable[[Store, str]
     if not manifest.complete:
         raise InputError("diff.being_made", run=key)
     return folder
-
-
-def _stored(key: str, home: PathName | None) -> Mapping[str, pd.DataFrame]:
-    folder = stored_folder(key, home, Store.run_folder)
-    tables = {t.name: read_table(folder, t) for t in COMPARED_TABLES if t is not STEP_COSTS}
-    return tables | {STEP_COSTS.name: read_step_costs(folder)}

@@ -7,8 +7,8 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.core.messages import Message
-from ascend_assets.history.diff.compare import Comparison, Side, compare
-from ascend_assets.history.diff.figures import NOTHING, Figure, Figures, Key, figures_of, pooled
+from ascend_assets.history.diff.compare import ROUNDING_US, Comparison, Side, compare
+from ascend_assets.history.diff.figures import Figure, Figures, Key, figures_of, pooled
 from ascend_assets.history.regressions.setups import SettingChange
 from ascend_assets.history.tables import COMPARE, COMPARED_METRICS, MEMORY_METRICS
 from ascend_assets.profiling.model.tables import PHASE_NAMES
@@ -45,7 +45,7 @@ class Variant:
         figure = self.figures.get(key)
         if figure is None or figure.base is None:
             return "inconclusive"
-        noise = figure.noise + NOTHING
+        noise = figure.noise + ROUNDING_US
         if figure.least_delta > noise:
             return "higher"
         if self.comparable and figure.most_delta < -noise:

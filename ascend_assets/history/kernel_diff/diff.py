@@ -3,7 +3,7 @@
 import contextlib
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -14,12 +14,12 @@ from ascend_assets.captures.discovery.find_runs import runs_at
 from ascend_assets.core.arguments import PathName, check_path, wrong_argument
 from ascend_assets.core.bucket_paths import is_url
 from ascend_assets.core.errors import InputError
-from ascend_assets.core.files import write_results
 from ascend_assets.core.options import Options
 from ascend_assets.core.resources import Language, text
 from ascend_assets.core.safe_names import storable_text
 from ascend_assets.history.diff.gates import Gate, Status, checked_limits
 from ascend_assets.history.diff.page import DIFF_FILE
+from ascend_assets.history.diff.result import GatedResult, write_page
 from ascend_assets.history.diff.sides import names_a_path, read_folder, stored_folder
 from ascend_assets.history.kernel_diff import page
 from ascend_assets.history.kernel_diff.compare import KernelComparison, Pair, Side, compare_kernels
@@ -36,10 +36,8 @@ from ascend_assets.kernel_tools.findings.tables import KERNEL_FINDINGS
 from ascend_assets.kernel_tools.onboard.tables import ONBOARD_BLOCKS
 from ascend_assets.kernel_tools.report.shared import KernelTables
 from ascend_assets.kernel_tools.simulator import tables as sim
-from ascend_assets.render.csv_file import csv_bytes
 from ascend_assets.render.formats import signed_percent
 from ascend_assets.render.json_text import json_value
-from ascend_assets.render.notebook import preformatted
 from ascend_assets.store.analyzed_folders import csv_file
 from ascend_assets.store.folders import Store
 from ascend_assets.store.tables import read_table
@@ -54,17 +52,11 @@ COMPARED_TABLES = (
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class KernelDiffResult:
+class KernelDiffResult(GatedResult):
     comparison: KernelComparison
-    lang: Language
-    limits: Mapping[str, float] = field(default_factory=dict)
 
     def __repr__(self) -> str:
         return f"<KernelDiffResult {self.verdict}: {page.headline(self.comparison.worst, 'en')}>"
-
-    def _repr_html_(self) -> str:
-        warnings = (each.render(self.lang) for each in self.comparison.warnings)
-        return preformatted("\n".join([*warnings, self.to_text()]))
 
     @cached_property
     def table(self) -> pd.DataFrame:
@@ -83,16 +75,6 @@ class KernelDiffResult:
         """`slower`, `inconclusive`, `faster` or `same`: the first that holds for any pair."""
         return self.comparison.worst.verdict
 
-    @cached_property
-    def gates(self) -> list[Gate]:
-        limits = self.limits.items()
-        return [gate for each in limits for gate in _judge(*each, self.comparison, self.lang)]
-
-    @property
-    def passed(self) -> bool | None:
-        """Whether every gate passed. None without gates, as nothing was checked."""
-        return all(gate.passed for gate in self.gates) if self.gates else None
-
     def to_text(self) -> str:
         return page.summary(self.comparison, self.gates, self.lang)
 
@@ -106,24 +88,20 @@ class KernelDiffResult:
             "verdict": self.verdict,
             "headline": page.headline(comparison.worst, lang),
             "passed": self.passed,
-            "gates": [gate.to_dict() for gate in self.gates],
+            "gates": list(map(vars, self.gates)),
             "comparable": not (comparison.doubts or any(p.blockers for p in comparison.pairs)),
             "base": {"name": comparison.base},
             "new": {"name": comparison.new},
             "profiles": [_pair_dict(pair, lang) for pair in comparison.pairs],
-            "warnings": [each.render(lang) for each in comparison.warnings],
+            "warnings": self.warnings,
         }
         return dict(json_value(document))
 
     def write(self, folder: PathName) -> Path:
         """Write the two tables and `diff.html` into `folder`; give the page to open."""
-        files = {
-            f"{KERNEL_DIFF.name}.csv": csv_bytes(self.table),
-            f"{KERNEL_DIFF_FINDINGS.name}.csv": csv_bytes(self.findings),
-            DIFF_FILE: page.html(self.comparison, self.gates, self.lang).encode(),
-        }
-        write_results(Path(folder), files)
-        return Path(folder, DIFF_FILE)
+        html = page.html(self.comparison, self.gates, self.lang)
+        tables = {KERNEL_DIFF: self.table, KERNEL_DIFF_FINDINGS: self.findings}
+        return write_page(Path(folder, DIFF_FILE), html, tables)
 
 
 def _pair_dict(pair: Pair, lang: Language) -> dict[str, Any]:
@@ -182,8 +160,10 @@ def diff_kernels(
     limits, lang = checked_limits(gates), Options(lang=lang).lang
     if home is not None:
         check_path("home", home)
-    sides = _side("base", base, home, lang), _side("new", new, home, lang)
-    return KernelDiffResult(compare_kernels(*sides), lang, limits)
+    comparison = compare_kernels(_side("base", base, home, lang), _side("new", new, home, lang))
+    judged = [gate for limit in limits.items() for gate in _judge(*limit, comparison, lang)]
+    warnings = [each.render(lang) for each in comparison.warnings]
+    return KernelDiffResult(judged, warnings, lang, comparison)
 
 
 def kernel_profiles_at(name: str, home: PathName | None, lang: Language) -> KernelResult | None:

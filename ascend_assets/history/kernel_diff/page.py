@@ -5,20 +5,22 @@ from typing import Any
 
 from ascend_assets.core.resources import Language, text
 from ascend_assets.history.diff.gates import Gate
-from ascend_assets.history.diff.page import gate_block
+from ascend_assets.history.diff.page import VERDICT_TONES, gate_block
 from ascend_assets.history.kernel_diff.compare import KernelComparison, Pair
 from ascend_assets.history.kernel_diff.tables import GROUPS, KERNEL_DIFF
 from ascend_assets.kernel_tools.report.shared import finding_label, label, location
 from ascend_assets.render import formats
 from ascend_assets.render.blocks import Block, as_markdown, as_text, sentences
-from ascend_assets.render.data_table import Cell, DataTable, Field, Fields, Row, data_table
+from ascend_assets.render.data_table import Cell, DataTable, Field, Fields, Format, Row, data_table
 from ascend_assets.render.page import render
 
-_TONES = {
-    **{"slower": "error", "faster": "good", "same": "neutral", "inconclusive": "warning"},
-    **{"new": "error", "gone": "good", "remains": "neutral", "not_checked": "warning"},
-}
+_STATUS_TONES = {"new": "error", "gone": "good", "remains": "neutral", "not_checked": "warning"}
 _PIPE_NAMES = {"cube": "Cube", "vector": "Vector", "scalar": "Scalar", "fixpipe": "FixPipe"}
+_FORMATS: dict[str, Format] = {
+    "us": formats.duration,
+    "bytes": formats.size,
+    "count": formats.number,
+}
 _COLUMNS = ("figure", "base", "new", "delta", "delta_share")
 _ROWS_IN_SUMMARY = 6
 _FINDINGS_IN_SUMMARY = 15
@@ -44,9 +46,7 @@ def amount(row: Row, column: str, lang: Language) -> str:
         key = "cycles" if unit == "cycles" else "duration_ns"
         shown = text(f"kernel.time.{key}", lang, count=round(value))
     else:
-        shown = {"us": formats.duration, "bytes": formats.size, "count": formats.number}[unit](
-            value
-        )
+        shown = _FORMATS[unit](value)
     return formats.signed(shown) if column == "delta" else shown
 
 
@@ -79,20 +79,19 @@ def _status(row: Row, lang: Language) -> str:
 
 
 def summary(comparison: KernelComparison, gates: Sequence[Gate], lang: Language) -> str:
-    blocks = [sentences([f"{comparison.base} → {comparison.new}"])]
-    for pair in comparison.pairs:
-        blocks += _blocks(pair, lang)
-    return as_text([*blocks, gate_block(gates, lang)])
+    names = sentences([f"{comparison.base} → {comparison.new}"])
+    blocks = (block for pair in comparison.pairs for block in _blocks(pair, lang))
+    return as_text([names, *blocks, gate_block(gates, lang)])
 
 
 def markdown(comparison: KernelComparison, gates: Sequence[Gate], lang: Language) -> str:
     """With the gates first, and with the warnings: whoever reads a comment does not see stderr."""
     warnings = (each.render(lang) for each in comparison.warnings)
-    blocks = [sentences([f"{comparison.base} → {comparison.new}", *warnings])]
-    blocks.append(gate_block(gates, lang))
-    for pair in comparison.pairs:
-        blocks += _blocks(pair, lang)
-    return as_markdown(headline(comparison.worst, lang), blocks)
+    opening = sentences([f"{comparison.base} → {comparison.new}", *warnings])
+    blocks = (block for pair in comparison.pairs for block in _blocks(pair, lang))
+    return as_markdown(
+        headline(comparison.worst, lang), [opening, gate_block(gates, lang), *blocks]
+    )
 
 
 def _blocks(pair: Pair, lang: Language) -> Iterator[Block]:
@@ -143,11 +142,15 @@ def _view(pair: Pair, lang: Language) -> dict[str, Any]:
     return {
         "pair": pair,
         "title": _title(pair, lang),
-        "tone": _TONES[pair.verdict],
+        "tone": VERDICT_TONES[pair.verdict],
         "change": formats.signed_percent(total["delta_share"]),
         "times": " → ".join(amount(total, side, lang) for side in ("base", "new")),
         "counts": [
-            (status, statuses.count(status), _TONES[status] if status in statuses else "neutral")
+            (
+                status,
+                statuses.count(status),
+                _STATUS_TONES[status] if status in statuses else "neutral",
+            )
             for status in ("gone", "new", "remains")
         ],
         "tables": {
@@ -158,7 +161,7 @@ def _view(pair: Pair, lang: Language) -> dict[str, Any]:
         "findings": [
             {
                 **row,
-                "badge": (_status(row, lang), _TONES[row["status"]]),
+                "badge": (_status(row, lang), _STATUS_TONES[row["status"]]),
                 "name": _finding_name(row, lang),
                 "costs": _costs(row),
                 "location": location(row),

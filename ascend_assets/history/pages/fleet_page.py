@@ -1,17 +1,17 @@
 """The morning page: what needs attention, and every job by the NPU time that it loses."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 
 import pandas as pd
 from markupsafe import Markup
 
 from ascend_assets.core.resources import Language, text, thresholds
 from ascend_assets.core.table import records
-from ascend_assets.history.alerts.alert import AlertText
+from ascend_assets.history.alerts.alert_text import AlertText
 from ascend_assets.history.pages import wording
 from ascend_assets.history.pages.trend import sparkline
-from ascend_assets.history.tables import JOBS, NEW_OPERATORS, REPEAT_STRAGGLERS
+from ascend_assets.history.tables import JOBS, NEW_OPERATORS, REPEAT_STRAGGLERS, Tables
 from ascend_assets.kernel_tools.evidence.tables import KERNEL_EVIDENCE
 from ascend_assets.kernel_tools.report.shared import labelled
 from ascend_assets.profiling.step_costs.tables import BASES
@@ -41,12 +41,12 @@ _COUNTED = {
 
 
 def fleet_html(
-    tables: Mapping[str, pd.DataFrame],
+    tables: Tables,
     alerts: Sequence[AlertText],
     links: Links,
     lang: Language,
     now: pd.Timestamp,
-    evidence: Sequence[Row] = (),
+    evidence: Sequence[Row],
 ) -> str:
     """`tables` are those of history, and `alerts` the open ones.
 
@@ -106,9 +106,6 @@ def slow_in_field(lang: Language) -> Field:
 
 
 def card_table(cards: pd.DataFrame, links: Links, lang: Language) -> DataTable:
-    def card(row: Row) -> Cell:
-        return Cell(text("alert.card", lang, host=row["host"], device=row["device"]))
-
     def state(row: Row) -> Cell:
         key, tone = ("ongoing", "warning") if row["ongoing"] else ("cleared", "good")
         return Cell(text(f"history.label.{key}", lang), URGENCY[tone], tone=tone)
@@ -118,7 +115,7 @@ def card_table(cards: pd.DataFrame, links: Links, lang: Language) -> DataTable:
 
     field = Fields(REPEAT_STRAGGLERS, lang)
     fields = [
-        Field.worded("history.field.card", lang, card),
+        Field.worded("history.field.card", lang, lambda row: Cell(wording.card_name(row, lang))),
         field("lost_npu_hours", formats.figure),
         field("ongoing", cell=state),
         field("excess_share", formats.percent),
@@ -173,7 +170,8 @@ def _job_table(
     lang: Language,
 ) -> DataTable:
     """`changed` has the runs in which a job's workload changed."""
-    recent = runs.groupby("job").tail(thresholds("history")["pages"]["fleet_trend_runs"])
+    drawn = runs[["job", "run", "started_at", "sound", "changes"]]
+    recent = drawn.groupby("job").tail(thresholds("history")["pages"]["fleet_trend_runs"])
     whole_steps = regressions["metric"].isin(BASES) & regressions["run"].isin(recent["run"])
     runs_of, steps_of = _by_job(recent), _by_job(regressions[whole_steps])
 

@@ -1,4 +1,4 @@
-"""One job's page: its trends, its slowdowns and how they ended, and every run."""
+"""One job's page: its trends and throughput, its slowdowns and how they ended, and every run."""
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
@@ -9,14 +9,21 @@ import pandas as pd
 
 from ascend_assets.core.resources import Language, text, thresholds
 from ascend_assets.core.table import records
-from ascend_assets.history.alerts.alert import AlertText, mute_command
+from ascend_assets.history.alerts.alert_text import AlertText
 from ascend_assets.history.pages import wording
 from ascend_assets.history.pages.fleet_page import evidence_table, new_operator_table, slow_in_field
-from ascend_assets.history.pages.job_work import work_view
-from ascend_assets.history.pages.trend import Trend, trend
+from ascend_assets.history.pages.trend import SMALL, Trend, Unit, drawn_runs, trend
+from ascend_assets.history.regressions.jobs import largest_saving_first
 from ascend_assets.history.regressions.runs import HOURS_A_DAY
 from ascend_assets.history.resources.job_section import resource_section
-from ascend_assets.history.tables import FLAGGED, REGRESSIONS, RUNS, SLOWDOWNS
+from ascend_assets.history.tables import (
+    FLAGGED,
+    REGRESSIONS,
+    RUNS,
+    SLOWDOWNS,
+    WORKLOAD_CHANGES,
+    Tables,
+)
 from ascend_assets.profiling.findings.tables import RISKS
 from ascend_assets.profiling.step_costs.tables import BASES, PARTS, SERIES
 from ascend_assets.render import formats
@@ -25,20 +32,25 @@ from ascend_assets.render.labels import label, label_cell
 from ascend_assets.render.page import render
 from ascend_assets.report.page_paths import Links
 
-_LARGE, _SMALL, _PHONE = (1224, 250), (400, 170), (362, 220)
+_LARGE, _PHONE = (1224, 250), (362, 220)
 _FINDINGS_SHOWN = 5
 _CARD_TRENDS = 3
 _CHANGES_LENGTH = 200
+_THROUGHPUT_UNITS = {
+    "npu_tflops": Unit("TFLOP/s", 1),
+    "step_mfu": Unit("%", 0.01),
+    "tokens_per_s": Unit("k tokens/s", 1000),
+}
 
 
 def job_html(
-    tables: Mapping[str, pd.DataFrame],
+    tables: Tables,
     alerts: Sequence[AlertText],
     bases: Mapping[str, str],
     links: Links,
     lang: Language,
     zone: str,
-    evidence: Sequence[Row] = (),
+    evidence: Sequence[Row],
 ) -> str:
     """`tables` hold one job's rows of history, and `bases` the run that each is diffed against.
 
@@ -48,13 +60,13 @@ def job_html(
     regressions, slowdowns = tables["regressions"], tables["slowdowns"]
     steps = {row["run"]: row for row in records(regressions[regressions["metric"].isin(BASES)])}
     last = next((run for run in reversed(runs) if run["basis"]), runs[-1])
+    # Only a complete run has a throughput: another may lack a stage.
+    complete = next((run for run in reversed(runs) if run["sound"]), {})
     latest = regressions[regressions["run"] == last["run"]]
     flagged = regressions[regressions["status"].isin(FLAGGED)].sort_values("status")
     gravest = flagged.groupby("run")["status"].first().to_dict()
     stragglers = tables["runs"][["run", "started_at"]].merge(tables["stragglers"])
-    findings = tables["findings"].sort_values(
-        ["saving_us", "recoverable_us"], ascending=False, kind="stable"
-    )
+    findings = largest_saving_first(tables["findings"])
     is_muted = findings["muted"].notna()
     return render(
         "history/pages/job.html",
@@ -72,19 +84,82 @@ def job_html(
         kernels=evidence_table(evidence, links, lang),
         change_in_run=wording.change_in_run,
         **_trends(runs, regressions, latest, slowdowns, links, lang),
-        resources=resource_section(tables, runs, links, lang, _SMALL),
+        resources=resource_section(tables, runs, links, lang),
         card_trends=_card_trends(runs, stragglers, links, lang),
-        **work_view(runs, tables["workload_changes"], links, lang),
+        throughput=_throughput(complete, lang),
+        throughput_trends=_throughput_trends(drawn_runs(runs), links, lang),
+        **_work_notes(complete, lang),
+        workload=_workload_table(tables["workload_changes"][::-1], links, lang),
         slowdowns=_slowdown_table(slowdowns[slowdowns["leads"]], links, lang),
         stragglers=_straggler_table(stragglers[::-1], links, lang),
         findings=_finding_table(findings[~is_muted & ~findings["minor"]], job, links, lang),
         muted_findings=records(findings[is_muted]),
-        mute_finding=mute_command(job["job"], "finding", "KIND", None),
+        mute_finding=wording.mute_command(job["job"], "finding", "KIND", None),
         figures=_figure_table(latest, last, links, lang),
         earlier_parts="" if last["sound"] else _earlier_parts(runs, regressions, lang),
         operators=new_operator_table(tables["new_operators"], links, lang),
         runs=_run_table(tables["runs"], steps, gravest, bases, links, lang),
     )
+
+
+def _work_notes(run: Row, lang: Language) -> dict[str, str]:
+    """On the shares of the run whose work is unknown, or missing from its throughput."""
+    least = thresholds("work")["varying_share"]
+    unknown, uncounted = (run.get(name) or 0 for name in ("unknown_work_share", "uncounted_share"))
+
+    def note(key: str, share: float) -> str:
+        return text(f"history.{key}", lang, share=share) if share > least else ""
+
+    return {
+        "uncounted": note("throughput.uncounted", uncounted),
+        "unknown_work": note("work.no_shapes" if unknown == 1 else "work.unknown", unknown),
+    }
+
+
+def _throughput(run: Row, lang: Language) -> tuple[str, str] | None:
+    """The figure of the card, and its note."""
+    if not run.get("npu_tflops"):
+        return None
+    others = (
+        f"MFU {formats.percent(run['step_mfu'])}" if run["step_mfu"] else "",
+        _THROUGHPUT_UNITS["tokens_per_s"].show(run["tokens_per_s"]) if run["tokens_per_s"] else "",
+    )
+    return _THROUGHPUT_UNITS["npu_tflops"].show(run["npu_tflops"]), wording.listed(
+        filter(None, others), lang
+    )
+
+
+def _throughput_trends(runs: Sequence[Row], links: Links, lang: Language) -> list[Trend]:
+    trends = []
+    for name, unit in _THROUGHPUT_UNITS.items():
+        rows = [
+            {"run": run["run"], "value_us": run[name], "setup": run["setup"]}
+            for run in runs
+            if run["sound"] and run[name]
+        ]
+        title = text(f"history.throughput.{name}", lang)
+        trends += [trend(title, runs, rows, links, lang, unit)] if len(rows) > 1 else []
+    return trends
+
+
+def _workload_table(changes: pd.DataFrame, links: Links, lang: Language) -> DataTable:
+    def night(row: Row) -> Cell:
+        return Cell(wording.run_day(row), href=links.diff_or_report(row["run"]))
+
+    def step(row: Row) -> Cell:
+        return wording.change_cell(row["usual_us"], row["value_us"])
+
+    def signed(time_us: float) -> str:
+        return formats.signed(formats.duration(time_us))
+
+    field = Fields(WORKLOAD_CHANGES, lang)
+    fields = [
+        Field.worded("history.field.night", lang, night),
+        Field.worded("history.field.step_change", lang, step, numeric=True),
+        field("from_work_us", signed),
+        field("from_speed_us", signed),
+    ]
+    return data_table(changes, fields, file="history/workload_changes.csv")
 
 
 def _earlier_parts(runs: Sequence[Row], regressions: pd.DataFrame, lang: Language) -> str:
@@ -105,17 +180,14 @@ def _card_trends(
     runs: Sequence[Row], stragglers: pd.DataFrame, links: Links, lang: Language
 ) -> list[Trend]:
     """The extra compute time of the ranks that were slow most often."""
-    shown = runs[-thresholds("history")["pages"]["job_trend_runs"] :]
+    shown = drawn_runs(runs)
     stragglers = stragglers[stragglers["run"].isin([run["run"] for run in shown])]
-    no_verdict = dict.fromkeys(("baseline_us", "status", "op_type"))
     trends = []
     for rank, count in stragglers["rank"].value_counts().head(_CARD_TRENDS).items():
-        rows = [
-            {**no_verdict, "run": row["run"], "value_us": row["excess_us"], "setup": 0}
-            for row in records(stragglers[stragglers["rank"] == rank])
-        ]
+        own = stragglers.loc[stragglers["rank"] == rank, ["run", "excess_us"]]
+        rows = records(own.rename(columns={"excess_us": "value_us"}))
         title = text("history.trends.slow_rank", lang, rank=rank)
-        trends += [trend(title, shown, rows, links, lang, _SMALL)] if count > 1 else []
+        trends += [trend(title, shown, rows, links, lang)] if count > 1 else []
     return trends
 
 
@@ -127,15 +199,14 @@ def _trends(
     links: Links,
     lang: Language,
 ) -> dict[str, list[Trend]]:
-    limits = thresholds("history")["pages"]
-    shown = runs[-limits["job_trend_runs"] :]
+    shown = drawn_runs(runs)
     basis = next((run["basis"] for run in reversed(shown) if run["basis"]), None)
     # Those that have been slow come first, then the largest.
     largest = latest[latest["metric"] == "operator"].sort_values("value_us", ascending=False)
     slow = slowdowns[slowdowns["op_type"].notna() & (slowdowns["outcome"] != "passed")]
     candidates = [*records(slow[list(SERIES)]), *records(largest[list(SERIES)])]
     kernels = list(dict.fromkeys(tuple(row.values()) for row in candidates))
-    kernels = kernels[: limits["operator_trends"]]
+    kernels = kernels[: thresholds("history")["pages"]["operator_trends"]]
 
     op_types = [op_type for _, op_type, _ in kernels]
     wanted = regressions["op_type"].isna() | regressions["op_type"].isin(op_types)
@@ -146,13 +217,13 @@ def _trends(
 
     def drawn(keys: Sequence[tuple[Any, ...]], size: tuple[int, int]) -> list[Trend]:
         found = (rows_of[key] for key in keys if key in rows_of)
-        return [trend(_title(rows[0], lang), shown, rows, links, lang, size) for rows in found]
+        return [trend(_title(rows[0], lang), shown, rows, links, lang, size=size) for rows in found]
 
     return {
         "whole_trends": drawn([(metric, None, None) for metric in BASES], _LARGE),
         "phone_trends": drawn([(metric, None, None) for metric in BASES], _PHONE),
-        "part_trends": drawn([(metric, None, None) for metric in PARTS], _SMALL),
-        "kernel_trends": drawn(kernels, _SMALL),
+        "part_trends": drawn([(metric, None, None) for metric in PARTS], SMALL),
+        "kernel_trends": drawn(kernels, SMALL),
     }
 
 
@@ -175,21 +246,18 @@ def _changes_cell(row: Row) -> Cell:
 def _slowdown_table(slowdowns: pd.DataFrame, links: Links, lang: Language) -> DataTable:
     def began(row: Row) -> Cell:
         shown = wording.day(row["began_at"]) if row["began_at"] else row["first_run"]
-        return Cell(shown, href=links.diff(row["first_run"]) or links.report(row["first_run"]))
+        return Cell(shown, href=links.diff_or_report(row["first_run"]))
 
     def outcome(row: Row) -> Cell:
         badge = wording.status_label(row["outcome"], lang)
         return replace(badge, detail=wording.outcome_sentence(row, lang))
 
     def step(row: Row) -> Cell:
-        before, after = row["step_baseline_us"], row["step_us"]
-        if not (before and after):
-            return Cell(formats.UNKNOWN)
-        return Cell(wording.change(after, before), after / before, detail=_arrow(before, after))
+        return wording.change_cell(row["step_baseline_us"], row["step_us"])
 
     def cause(row: Row) -> Cell:
         named = _figure_cell(row, row["last_run"], links, lang)
-        lines = named.detail, _arrow(row["baseline_us"], row["value_us"])
+        lines = named.detail, wording.arrow(row["baseline_us"], row["value_us"])
         return replace(named, detail="\n".join(filter(None, lines)))
 
     def commits(row: Row) -> Cell:
@@ -208,19 +276,12 @@ def _slowdown_table(slowdowns: pd.DataFrame, links: Links, lang: Language) -> Da
     return data_table(slowdowns, fields, file="history/slowdowns.csv")
 
 
-def _arrow(before_us: float, after_us: float) -> str:
-    return f"{formats.duration(before_us)} → {formats.duration(after_us)}"
-
-
 def _straggler_table(stragglers: pd.DataFrame, links: Links, lang: Language) -> DataTable:
     def run(row: Row) -> Cell:
         return Cell(wording.run_day(row), href=links.ranks(row["run"]))
 
     def card(row: Row) -> Cell:
-        host, device = formats.plain(row["host"]), formats.plain(row["device"])
-        return Cell(
-            f"rank {row['rank']}", detail=text("alert.card", lang, host=host, device=device)
-        )
+        return Cell(f"rank {row['rank']}", detail=wording.card_name(row, lang))
 
     def excess(row: Row) -> Cell:
         share = formats.percent(row["excess_share"])

@@ -5,13 +5,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from ascend_assets.core.resources import Language, text
+from ascend_assets.core.resources import Language, text, thresholds
 from ascend_assets.history.pages.wording import change_in_run, run_name, status_label
 from ascend_assets.render import formats
 from ascend_assets.render.charts import Axis, Plot, Scale, round_ticks
 from ascend_assets.render.data_table import Row
 from ascend_assets.report.page_paths import Links
 
+SMALL = (400, 170)
+"""The size of a chart that stands beside others."""
 _PIXELS_PER_DATE = 70
 _PIXELS_PER_LETTER = 6.5
 _LABEL_LENGTH = 60
@@ -76,16 +78,21 @@ Point = tuple[int, Row]
 """The place of a run among those drawn, and its row of `regressions`."""
 
 
+def drawn_runs(runs: Sequence[Row]) -> Sequence[Row]:
+    """Those of a job that its page draws."""
+    return runs[-thresholds("history")["pages"]["job_trend_runs"] :]
+
+
 def trend(
     title: str,
     runs: Sequence[Row],
     rows: Sequence[Row],
     links: Links,
     lang: Language,
-    size: tuple[int, int],
     unit: Unit | None = None,
+    size: tuple[int, int] = SMALL,
 ) -> Trend:
-    """`rows` are one figure's, and at least one is of `runs`."""
+    """`rows` are one figure's, and at least one is of `runs`. They need not have a verdict."""
     points = _points(runs, rows)
     low, high = _span(points)
     axis = unit or (Unit("ms", 1000) if high >= 1000 else Unit("µs", 1))
@@ -135,7 +142,8 @@ def sparkline(runs: Sequence[Row], rows: Sequence[Row]) -> Trend:
 
 def _points(runs: Sequence[Row], rows: Sequence[Row]) -> list[Point]:
     place = {run["run"]: position for position, run in enumerate(runs)}
-    return [(place[row["run"]], row) for row in rows if row["run"] in place]
+    no_verdict = dict.fromkeys(("baseline_us", "status", "op_type", "setup"))
+    return [(place[row["run"]], {**no_verdict, **row}) for row in rows if row["run"] in place]
 
 
 def _band(row: Row) -> tuple[float, float]:

@@ -14,7 +14,8 @@ from ascend_assets.core.files import write_file
 from ascend_assets.core.resources import Language, text, thresholds
 from ascend_assets.core.safe_names import short_hash
 from ascend_assets.core.table import records
-from ascend_assets.history.alerts.alert import EFFECTS, Alert, AlertText, alert_text
+from ascend_assets.history.alerts.alert import EFFECTS, Alert
+from ascend_assets.history.alerts.alert_text import AlertText, alert_text
 from ascend_assets.history.diff.compare import Comparison, Side, compare, with_nightly_noise
 from ascend_assets.history.diff.page import diff_html
 from ascend_assets.history.diff.phases import MODEL_TABLES
@@ -23,19 +24,16 @@ from ascend_assets.history.pages.fleet_page import fleet_html
 from ascend_assets.history.pages.job_page import job_html
 from ascend_assets.history.refresh_due import code_version
 from ascend_assets.history.stored_work import read_step_costs
-from ascend_assets.history.tables import FLAGGED, FLEET_REPORT
+from ascend_assets.history.tables import FLAGGED, FLEET_REPORT, Tables
 from ascend_assets.profiling.health.tables import HEALTH
 from ascend_assets.profiling.resource_metrics.tables import RESOURCE_METRICS
 from ascend_assets.render.data_table import Row
 from ascend_assets.render.formats import duration, zone_name
 from ascend_assets.render.page import render as render_page
 from ascend_assets.report.page_paths import FLEET_FILE, Links, diff_file, job_file
-from ascend_assets.store.datasets import Source, read_across
 from ascend_assets.store.folders import Store, StoredResult
 from ascend_assets.store.history_files import history_folder
 from ascend_assets.store.tables import read_table
-
-Tables = Mapping[str, pd.DataFrame]
 
 _BY_JOB = (
     "jobs",
@@ -59,7 +57,7 @@ class _Page:
     inputs: object
     """All that the page shows, hashed by its `repr`. With None the page is always rendered."""
     render: Callable[[], str]
-    mark: str = ""
+    prefix: str = ""
     """What its `made_from` starts with."""
 
 
@@ -121,7 +119,7 @@ def _earlier_listing(store: Store) -> dict[str, Row]:
 
 def _update(store: Store, page: _Page, code: str, earlier: Row | None) -> tuple[Row, bool]:
     path = store.results / page.file
-    made_from = None if page.inputs is None else page.mark + short_hash(repr((code, page.inputs)))
+    made_from = None if page.inputs is None else page.prefix + short_hash(repr((code, page.inputs)))
     if made_from and earlier and earlier["made_from"] == made_from:
         return earlier, False
     content = page.render().encode()
@@ -147,9 +145,9 @@ def _runs_worth_a_diff(tables: Tables) -> set[str]:
     limits = thresholds("history")["pages"]
     if len(runs) <= limits["all_diffs_up_to"]:
         return set(runs["run"])
-    newest = runs.sort_values(["started_at", "run"], na_position="first")["run"]
+    newest = runs[["started_at", "run"]].sort_values(["started_at", "run"], na_position="first")
     return {
-        *newest.tail(limits["newest_diffs"]),
+        *newest["run"].tail(limits["newest_diffs"]),
         *runs.groupby("job")["run"].last(),
         *slowdowns.loc[slowdowns["leads"] & (slowdowns["outcome"] != "passed"), "first_run"],
         *slowdowns.loc[slowdowns["leads"] & slowdowns["outcome"].isin(FLAGGED), "last_run"],
@@ -179,11 +177,11 @@ def _diff_pages(
 
     @lru_cache(_RUNS_KEPT_IN_MEMORY)
     def side(key: str) -> Side:
-        costs = read_step_costs(by_key[key].folder)
-        health = read_across(HEALTH, [Source.of(by_key[key])])
-        model = {each.name: read_table(by_key[key].folder, each) for each in MODEL_TABLES}
+        folder = by_key[key].folder
+        costs, health = read_step_costs(folder), read_table(folder, HEALTH)
+        model = {each.name: read_table(folder, each) for each in MODEL_TABLES}
         slow_ranks = stragglers[stragglers["run"] == key]
-        resources = read_table(by_key[key].folder, RESOURCE_METRICS)
+        resources = read_table(folder, RESOURCE_METRICS)
         return Side(key, overviews[key], costs, slow_ranks, health, model, resources)
 
     def render(base: str, new: str, urls: Mapping[str, str]) -> str:

@@ -1,6 +1,7 @@
-"""History's figures, dates and statuses in words."""
+"""History's figures, dates, statuses and commands in words."""
 
 import json
+import shlex
 from collections.abc import Iterable
 from datetime import datetime
 
@@ -38,9 +39,28 @@ def figure_name(row: Row, lang: Language) -> str:
     """The name of a row with the columns `metric`, `op_type` and `input_shapes`."""
     if row["metric"] not in ("operator", "shape"):
         return text(f"history.metric.{row['metric']}", lang)
+    return formats.shortened(shape_name(row), _NAME_LENGTH)
+
+
+def shape_name(row: Row) -> str:
     name = formats.plain(row["op_type"])
-    shaped = f"{name} [{row['input_shapes']}]" if row["input_shapes"] else name
-    return formats.shortened(shaped, _NAME_LENGTH)
+    return f"{name} [{row['input_shapes']}]" if row["input_shapes"] else name
+
+
+def card_name(row: Row, lang: Language) -> str:
+    return text("alert.card", lang, **{key: formats.plain(row[key]) for key in ("host", "device")})
+
+
+def arrow(before_us: float, after_us: float) -> str:
+    return f"{formats.duration(before_us)} → {formats.duration(after_us)}"
+
+
+def change_cell(before_us: float | None, after_us: float | None) -> Cell:
+    if not (before_us and after_us):
+        return Cell(formats.UNKNOWN)
+    return Cell(
+        change(after_us, before_us), after_us / before_us, detail=arrow(before_us, after_us)
+    )
 
 
 def change(value_us: float, baseline_us: float | None) -> str:
@@ -87,11 +107,27 @@ def straggler_cause(row: Row, lang: Language) -> str:
     return text(key, lang, op_type=formats.plain(row["op_type"]))
 
 
-def straggler_sentence(row: Row, lang: Language) -> str:
-    return text("alert.slow_card.cause", lang, cause=straggler_cause(row, lang), day=run_day(row))
+def changes_sentence(run: Row, lang: Language) -> str:
+    key = "alert.changes" if run["changes"] else "alert.no_changes"
+    return text(key, lang, day=run_day(run), changes=run["changes"])
+
+
+def one_line(words: str) -> str:
+    return formats.escape_controls(" ".join(words.split()))
 
 
 def mute_sentence(mute: Mute, now: datetime, lang: Language) -> str:
     until = mute.until and formats.moment(formats.local_time(mute.until, now.tzinfo))
     key = "mute.shown.until" if until else "mute.shown.for_ever"
     return text(key, lang, until=until, reason=mute.reason, number=mute.number)
+
+
+def accept_command(job: str) -> str:
+    """After `--`, a name that starts with a dash is not taken for an option."""
+    return f"ascend-assets accept {'-- ' * job.startswith('-')}{shlex.quote(job)}"
+
+
+def mute_command(subject: str, what: str, kind: str, op_type: str | None) -> str:
+    flags = [f"--{what}", kind, *(["--operator", op_type] if op_type else []), "--reason", "..."]
+    words = [*flags, "--", subject] if subject.startswith("-") else [subject, *flags]
+    return f"ascend-assets mute {shlex.join(words)}"

@@ -5,7 +5,7 @@ DuckDB gets the tables as Arrow datasets, and no access to files, extensions or 
 
 import re
 import warnings
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
@@ -20,7 +20,7 @@ from ascend_assets.core.errors import InputError, UsageError
 from ascend_assets.core.resources import Language, column_text, text
 from ascend_assets.core.safe_names import decoded_name
 from ascend_assets.core.table import Table
-from ascend_assets.history.catalog import FLEET_OUTPUT, HISTORY_OUTPUTS
+from ascend_assets.history.catalog import HISTORY_TABLES
 from ascend_assets.kernel_tools.catalog import KERNEL_CATALOG
 from ascend_assets.profiling.catalog import RUN_CATALOG
 from ascend_assets.store.analyzed_folders import analyzed_folders, csv_file, read_csv_table
@@ -31,7 +31,7 @@ from ascend_assets.store.datasets import (
     dataset,
     unreadable_tables,
 )
-from ascend_assets.store.folders import Store, StoredResult
+from ascend_assets.store.folders import Store
 from ascend_assets.store.history_files import history_folder
 from ascend_assets.store.home import home_path, open_home
 
@@ -62,7 +62,7 @@ class _Area:
 
 
 _RUNS = _Area([asset.table for asset in RUN_CATALOG.stored], RUN_LABELS)
-_HISTORY = _Area([output.table for output in (*HISTORY_OUTPUTS, FLEET_OUTPUT)])
+_HISTORY = _Area(list(HISTORY_TABLES.values()))
 _KERNELS = _Area([asset.table for asset in KERNEL_CATALOG.stored], RUN_LABELS)
 _AREAS = (_HISTORY, _RUNS, _KERNELS)
 _FOLDER_MARKERS = ("overview", "kernel_evidence")
@@ -91,7 +91,9 @@ def query(
         store, history = opened.store, _history_times(opened.store)
         listed = store.complete_runs(), store.complete_kernels()
         runs, kernels = ([each for each in area if each.folder not in busy] for area in listed)
-        rows, damaged = _query_intact(sql, parameters, list(_sources(store, runs, kernels)))
+        areas = [(_HISTORY, [Source(history_folder(store), {})])]
+        areas += [(_RUNS, [*map(Source.of, runs)]), (_KERNELS, [*map(Source.of, kernels)])]
+        rows, damaged = _query_intact(sql, parameters, areas)
         # A result that was refreshed meanwhile may have mixed old tables with new ones. Like any
         # that is being refreshed, it is left out.
         changed = store.changed([*runs, *kernels])
@@ -198,14 +200,6 @@ def _frame(result: duckdb.DuckDBPyConnection) -> pd.DataFrame:
     frame = result.df(date_as_object=True)
     exact = [name for name in frame.columns[is_wide] if not (frame[name].abs() >= 2**53).any()]
     return frame.astype(dict.fromkeys(exact, "Int64"))
-
-
-def _sources(
-    store: Store, runs: Sequence[StoredResult], kernels: Sequence[StoredResult]
-) -> Iterator[tuple[_Area, list[Source]]]:
-    yield _HISTORY, [Source(history_folder(store), {})]
-    yield _RUNS, [*map(Source.of, runs)]
-    yield _KERNELS, [*map(Source.of, kernels)]
 
 
 def _named(name: str) -> tuple[_Area, Table]:

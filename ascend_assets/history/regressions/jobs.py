@@ -35,8 +35,7 @@ def job_table(
     last = runs.drop_duplicates("job", keep="last").set_index("job")
     npus = by_job["complete_npus"].last().fillna(by_job["npus"].last())
     top = findings[findings["run"].isin(last["run"]) & ~findings["minor"]]
-    top = top.sort_values(["saving_us", "recoverable_us"], ascending=False, kind="stable")
-    top = top.drop_duplicates("job").set_index("job")
+    top = largest_saving_first(top).drop_duplicates("job").set_index("job")
     cadences = {}
     for job, job_runs in by_job:
         with using_thresholds(job_options(str(job)).thresholds):
@@ -66,10 +65,12 @@ def job_table(
     hours = jobs.filter(like="_npu_hours").astype(float).fillna(0)
     # A card that has just become slow causes a regression too, so these two are not added.
     hours["lost"] = hours[["lost_npu_hours", "slow_card_npu_hours"]].max(axis=1)
-    order = hours.sort_values(
-        ["lost", "recoverable_npu_hours"], ascending=False, kind="stable"
-    ).index
-    return jobs.loc[order].reset_index(names="job")
+    hours = hours.sort_values(["lost", "recoverable_npu_hours"], ascending=False, kind="stable")
+    return jobs.loc[hours.index].reset_index(names="job")
+
+
+def largest_saving_first(findings: pd.DataFrame) -> pd.DataFrame:
+    return findings.sort_values(["saving_us", "recoverable_us"], ascending=False, kind="stable")
 
 
 def _status(

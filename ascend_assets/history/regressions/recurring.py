@@ -6,7 +6,7 @@ from typing import Any
 import pandas as pd
 
 from ascend_assets.core.resources import thresholds
-from ascend_assets.history.regressions.runs import HOURS_A_DAY, count_nights, days_back
+from ascend_assets.history.regressions.runs import HOURS_A_DAY, count_nights, recent_runs
 from ascend_assets.profiling.ranks.tables import BLAMELESS_CAUSES
 
 
@@ -18,8 +18,7 @@ def recent_stragglers(
     `cleared` is true if the job has had a complete run since. `npu_hours` is what the job loses in
     a day, if all its NPUs wait for this card in every step.
     """
-    since = days_back(runs, now, thresholds("history")["stragglers"]["days"])
-    recent = runs[(runs["started_at"] >= since) & runs["awaits_ranks_until"].isna()]
+    recent = recent_runs(runs, now)
     sizes = recent[["run", "started_at", "step_us"]].assign(
         npus=recent["world_size"].fillna(recent["ranks"])
     )
@@ -64,11 +63,11 @@ def repeat_straggler_table(
     runs: pd.DataFrame, stragglers: pd.DataFrame, now: pd.Timestamp
 ) -> pd.DataFrame:
     """A card is its machine and device: its rank differs from job to job."""
-    limits = thresholds("history")["stragglers"]
+    least_nights = thresholds("history")["stragglers"]["least_nights"]
     rows = []
     recent = recent_stragglers(runs, stragglers, now)
     for (machine, device), nightly in recent.groupby(["machine", "device"]):
-        if (nights := count_nights(nightly["started_at"], now.tzinfo)) < limits["least_nights"]:
+        if (nights := count_nights(nightly["started_at"], now.tzinfo)) < least_nights:
             continue
         last = nightly.iloc[-1]
         rows.append(

@@ -8,6 +8,7 @@ import pandas as pd
 
 from ascend_assets.core.options import JobOptions
 from ascend_assets.core.resources import thresholds, using_thresholds
+from ascend_assets.history.regressions.runs import settled_runs
 from ascend_assets.history.tables import STATUSES
 from ascend_assets.history.work.expected import has_steady_work, with_expected_work
 from ascend_assets.profiling.step_costs.tables import METRICS, PARTS, SERIES
@@ -261,7 +262,7 @@ def regression_table(
     runs: pd.DataFrame, run_metrics: pd.DataFrame, work_costs: pd.DataFrame, job_options: JobOptions
 ) -> pd.DataFrame:
     """`runs` is in collection order. The order of `run_metrics` does not matter."""
-    runs = runs[runs["setup"].notna() & runs["awaits_ranks_until"].isna()].reset_index(drop=True)
+    runs = settled_runs(runs).reset_index(drop=True)
     metrics, costs = (_with_rows(each, runs) for each in (run_metrics, work_costs))
     if metrics.empty:
         return pd.DataFrame()

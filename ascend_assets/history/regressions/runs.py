@@ -114,10 +114,7 @@ def _rank_counts(usable: pd.DataFrame, job_options: JobOptions) -> pd.DataFrame:
     for job, runs in groupby(usable.to_dict("records"), key=lambda run: run["job"]):
         options = job_options(job)
         with using_thresholds(options.thresholds):
-            steady_runs, expected = (
-                thresholds("history")["nights"]["steady_ranks"],
-                options.expected_ranks,
-            )
+            steady_runs = thresholds("history")["nights"]["steady_ranks"]
         usual, size, seen = 0, 0, set()
         steady: set[int] = set()
         for (read, found, recorded, listed), stretch in groupby(runs, key=_rank_figures):
@@ -133,7 +130,7 @@ def _rank_counts(usable: pd.DataFrame, job_options: JobOptions) -> pd.DataFrame:
                 steady = ranks
             for run in alike:
                 intended = accepted or not run["has_errors"] or (read, size) in seen
-                if expected:
+                if expected := options.expected_ranks:
                     usual, intended = len(expected), True
                     has_all = read >= usual and (ranks is None or ranks >= {*expected})
                 rows.append((size, usual, has_all and intended))
@@ -185,6 +182,17 @@ def days_back(runs: pd.DataFrame, now: pd.Timestamp, days: float) -> pd.Timestam
     """From the newest run, so that an old archive has recent runs too."""
     newest: pd.Timestamp = credible_times(runs).max()
     return (now if pd.isna(newest) else newest) - pd.Timedelta(days=days)
+
+
+def settled_runs(runs: pd.DataFrame) -> pd.DataFrame:
+    """Those that have kernels, and that no longer wait for more ranks."""
+    return runs[runs["setup"].notna() & runs["awaits_ranks_until"].isna()]
+
+
+def recent_runs(runs: pd.DataFrame, now: pd.Timestamp) -> pd.DataFrame:
+    """Those in which a slow card or link still counts."""
+    since = days_back(runs, now, thresholds("history")["stragglers"]["days"])
+    return runs[(runs["started_at"] >= since) & runs["awaits_ranks_until"].isna()]
 
 
 def night_starts(times: Iterable[pd.Timestamp]) -> list[pd.Timestamp]:

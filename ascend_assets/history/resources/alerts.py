@@ -9,13 +9,10 @@ import pandas as pd
 
 from ascend_assets.core.resources import thresholds
 from ascend_assets.core.table import records
-from ascend_assets.history.alerts.alert import Alert, accept_command
+from ascend_assets.history.alerts.alert import Alert
 from ascend_assets.history.regressions.runs import HOURS_A_DAY, days_back
-from ascend_assets.history.resources.tables import REPEAT_SLOW_LINKS, RESOURCE_REGRESSIONS
-from ascend_assets.history.tables import FLAGGED
+from ascend_assets.history.tables import FLAGGED, Tables
 from ascend_assets.render.data_table import Row
-
-Tables = Mapping[str, pd.DataFrame]
 
 _KINDS = {
     "idle_cause": "host_regression",
@@ -51,8 +48,8 @@ def with_resource_alerts(
 
 def _open_regressions(tables: Tables) -> Iterator[Row]:
     """The last row of each figure that is still flagged, with the runs that show it."""
-    verdicts, runs = tables.get(RESOURCE_REGRESSIONS.name), tables["runs"]
-    if verdicts is None or not verdicts["status"].isin(FLAGGED).any():
+    verdicts, runs = tables["resource_regressions"], tables["runs"]
+    if not verdicts["status"].isin(FLAGGED).any():
         return
     figure = ["job", "setup", "metric", "series"]
     last = verdicts.drop_duplicates(figure, keep="last")
@@ -83,13 +80,7 @@ def _regression_alert(rows: Sequence[Row]) -> Alert:
     """`rows` are the figures of one metric that rose in the same run."""
     lead, *others = sorted(rows, key=lambda row: row["status"] != "confirmed")
     kind = _KINDS[lead["metric"]]
-    facts = {
-        **lead,
-        "others": others,
-        "flagged_runs": len(lead["runs"]),
-        "confirmed_kind": kind,
-        "accept_command": accept_command(lead["job"]),
-    }
+    facts = {**lead, "others": others, "confirmed_kind": kind}
     ids = frozenset(f"{kind} {row['series']} {run}" for row in rows for run in row["runs"])
     lost_us = sum(row["value"] - row["baseline"] for row in rows if row["metric"] == "idle_cause")
     shown_as = kind if lead["status"] == "confirmed" else "resource_suspect"
@@ -98,9 +89,7 @@ def _regression_alert(rows: Sequence[Row]) -> Alert:
 
 def _slow_links(tables: Tables, now: pd.Timestamp) -> Iterator[Alert]:
     """Links that became slow in the same run, as those of one card do, are one alert."""
-    links, runs = tables.get(REPEAT_SLOW_LINKS.name), tables["runs"]
-    if links is None or links.empty:
-        return
+    links, runs = tables["repeat_slow_links"], tables["runs"]
     since = days_back(runs, now, thresholds("history")["notify"]["current_days"])
     current = links[links["ongoing"] | (links["last_at"] >= since)]
     for _, together in current.groupby(["job", "first_at"], sort=False):

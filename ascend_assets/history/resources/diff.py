@@ -7,7 +7,7 @@ import pandas as pd
 from ascend_assets.core.resources import Language, text, thresholds
 from ascend_assets.core.table import records
 from ascend_assets.history.resources.tables import DIFF_RESOURCES
-from ascend_assets.history.resources.wording import amount, resource_name
+from ascend_assets.history.resources.wording import amount, resource_cell, resource_name
 from ascend_assets.profiling.resource_metrics.tables import UNITS
 from ascend_assets.render import formats
 from ascend_assets.render.data_table import Cell, DataTable, Field, Fields, Row, data_table
@@ -55,18 +55,11 @@ def _delta(row: Row) -> str:
 
 
 def change_table(changes: pd.DataFrame, lang: Language) -> DataTable:
-    def name(row: Row) -> Cell:
-        place = row["place"] and formats.shortened(row["place"], 200)
-        return Cell(resource_name(row, lang), detail=place)
-
     def value(column: str) -> Field:
         def cell(row: Row) -> Cell:
-            recorded = row[column] is not None
-            return Cell(
-                amount(row[column], row["unit"])
-                if recorded
-                else text("resources.not_recorded", lang)
-            )
+            if row[column] is None:
+                return Cell(text("resources.not_recorded", lang))
+            return Cell(amount(row[column], row["unit"]))
 
         return field(column, cell=cell)
 
@@ -76,7 +69,7 @@ def change_table(changes: pd.DataFrame, lang: Language) -> DataTable:
 
     field = Fields(DIFF_RESOURCES, lang)
     fields = [
-        field("name", cell=name),
+        field("name", cell=lambda row: resource_cell(row, lang)),
         field("delta", cell=delta),
         value("base"),
         value("new"),

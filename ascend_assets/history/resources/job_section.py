@@ -1,17 +1,17 @@
 """The part of a job's page on idle causes, peak memory and links."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pandas as pd
 
-from ascend_assets.core.resources import Language, text, thresholds
+from ascend_assets.core.resources import Language, text
 from ascend_assets.core.table import records
 from ascend_assets.history.pages import wording
-from ascend_assets.history.pages.trend import Trend, Unit, trend
+from ascend_assets.history.pages.trend import Trend, Unit, drawn_runs, trend
 from ascend_assets.history.resources.tables import REPEAT_SLOW_LINKS, RESOURCE_REGRESSIONS
-from ascend_assets.history.resources.wording import amount, resource_name
-from ascend_assets.history.tables import FLAGGED
+from ascend_assets.history.resources.wording import amount, resource_cell, resource_name
+from ascend_assets.history.tables import FLAGGED, Tables
 from ascend_assets.render import formats
 from ascend_assets.render.data_table import Cell, DataTable, Fields, Row, data_table
 from ascend_assets.report.page_paths import Links
@@ -29,17 +29,11 @@ class ResourceSection:
 
 
 def resource_section(
-    tables: Mapping[str, pd.DataFrame],
-    runs: Sequence[Row],
-    links: Links,
-    lang: Language,
-    size: tuple[int, int],
+    tables: Tables, runs: Sequence[Row], links: Links, lang: Language
 ) -> ResourceSection | None:
     """The figures of the last run that has any. `tables` hold one job's rows."""
-    shown = runs[-thresholds("history")["pages"]["job_trend_runs"] :]
-    verdicts = tables.get(RESOURCE_REGRESSIONS.name)
-    if verdicts is None or verdicts.empty:
-        return None
+    shown = drawn_runs(runs)
+    verdicts = tables[RESOURCE_REGRESSIONS.name]
     recorded = set(verdicts["run"])
     if not (last := next((run for run in reversed(shown) if run["run"] in recorded), None)):
         return None
@@ -51,18 +45,10 @@ def resource_section(
     ).sort_values(["usual", "order", "value"], ascending=[True, True, False], kind="stable")
     drawn = latest[latest["series"] != "reserved"]
     drawn = drawn[drawn.groupby("metric").cumcount() < drawn["metric"].map(_TRENDS)]
-    trends = [
-        trend(
-            resource_name(row, lang),
-            shown,
-            _points(verdicts, row),
-            links,
-            lang,
-            size,
-            _UNITS.get(row["unit"]),
-        )
-        for row in records(drawn)
-    ]
+    trends = []
+    for row in records(drawn):
+        name, points = resource_name(row, lang), _points(verdicts, row)
+        trends.append(trend(name, shown, points, links, lang, _UNITS.get(row["unit"])))
     slow_links = _link_table(tables[REPEAT_SLOW_LINKS.name], links, lang)
     return ResourceSection(trends, _figure_table(latest, links, lang), slow_links)
 
@@ -72,18 +58,14 @@ def _points(verdicts: pd.DataFrame, figure: Row) -> list[Row]:
     own = verdicts[
         (verdicts["metric"] == figure["metric"]) & (verdicts["series"] == figure["series"])
     ]
-    own = own.sort_values("started_at", kind="stable").assign(op_type=None)
+    own = own.sort_values("started_at", kind="stable")
     return [*records(own.rename(columns={n: f"{n}_us" for n in ("value", "baseline", "band")}))]
 
 
 def _figure_table(latest: pd.DataFrame, links: Links, lang: Language) -> DataTable:
-    def name(row: Row) -> Cell:
-        place = row["place"] and formats.shortened(row["place"], 200)
-        return Cell(resource_name(row, lang), href=links.report(row["run"]), detail=place)
-
     field = Fields(RESOURCE_REGRESSIONS, lang)
     fields = [
-        field("name", cell=name),
+        field("name", cell=lambda row: resource_cell(row, lang, links.report(row["run"]))),
         field("baseline", cell=lambda row: Cell(amount(row["baseline"], row["unit"]))),
         field("value", cell=lambda row: Cell(amount(row["value"], row["unit"]))),
         field("status", cell=lambda row: wording.status_label(row["status"], lang)),
@@ -112,4 +94,4 @@ def _link_table(slow: pd.DataFrame, links: Links, lang: Language) -> DataTable:
         field("last_at", wording.day),
         field("ongoing", cell=state),
     ]
-    return data_table(slow, fields, file="repeat_slow_links.csv")
+    return data_table(slow, fields, file="history/repeat_slow_links.csv")

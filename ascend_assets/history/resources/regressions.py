@@ -9,10 +9,14 @@ import pandas as pd
 from ascend_assets.core.options import JobOptions
 from ascend_assets.core.resources import thresholds, using_thresholds
 from ascend_assets.history.regressions.regressions import UNJUDGED, Figures, detect_regressions
-from ascend_assets.history.regressions.runs import count_nights, days_back
+from ascend_assets.history.regressions.runs import (
+    count_nights,
+    recent_runs,
+    settled_runs,
+)
 from ascend_assets.history.tables import STATUSES
 
-FOLLOWED = ("idle_cause", "peak_memory", "bandwidth")
+_FOLLOWED = ("idle_cause", "peak_memory", "bandwidth")
 
 
 def resource_regression_table(
@@ -21,8 +25,8 @@ def resource_regression_table(
     """`runs` is in collection order, and so is the result within a job's set-up."""
     if resource_metrics.empty:
         return pd.DataFrame()
-    runs = runs[runs["setup"].notna() & runs["awaits_ranks_until"].isna()]
-    metrics = resource_metrics[resource_metrics["metric"].isin(FOLLOWED)]
+    runs = settled_runs(runs)
+    metrics = resource_metrics[resource_metrics["metric"].isin(_FOLLOWED)]
     metrics = metrics.merge(runs[["run", "setup", "started_at"]])
     runs_of = dict(list(runs[runs["job"].isin(metrics["job"])].groupby(["job", "setup"])))
     judged = []
@@ -89,15 +93,13 @@ def repeat_slow_link_table(
 def _repeated_links(
     runs: pd.DataFrame, metrics: pd.DataFrame, now: pd.Timestamp
 ) -> Iterator[dict[str, Any]]:
-    limits = thresholds("history")["stragglers"]
-    since = days_back(runs, now, limits["days"])
-    recent = runs[(runs["started_at"] >= since) & runs["awaits_ranks_until"].isna()]
-    seen = recent[["run", "started_at", "sound"]].merge(metrics)
+    least_nights = thresholds("history")["stragglers"]["least_nights"]
+    seen = recent_runs(runs, now)[["run", "started_at", "sound"]].merge(metrics)
     # A run without a link matrix does not show that a link is well again.
     checked = seen[seen["sound"] & (seen["metric"] == "links_compared")]
     last_checked = checked.groupby("job")["started_at"].max().to_dict()
     for (job, series), own in seen[seen["metric"] == "slow_link"].groupby(["job", "series"]):
-        if (nights := count_nights(own["started_at"], now.tzinfo)) < limits["least_nights"]:
+        if (nights := count_nights(own["started_at"], now.tzinfo)) < least_nights:
             continue
         last = own.iloc[-1]
         yield {
@@ -110,7 +112,7 @@ def _repeated_links(
             "last_run": last["run"],
             "share": own["share"].median(),
             "lost_us": last["value"],
-            "ongoing": last["started_at"] >= last_checked.get(job, since),
+            "ongoing": last["started_at"] >= last_checked.get(job, last["started_at"]),
             "series": series,
             "slow_runs": " ".join(own["run"]),
         }

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from ascend_assets.core.resources import Language, text
 from ascend_assets.history.pages import wording
 from ascend_assets.render import formats
-from ascend_assets.render.data_table import Row
+from ascend_assets.render.data_table import Cell, Row
+from ascend_assets.render.labels import counted
 
 _NAME_LENGTH = 90
 _LINKS_NAMED = 5
@@ -21,21 +22,24 @@ def resource_name(row: Row, lang: Language) -> str:
     return text(f"resources.name.{row['metric']}", lang, name=name)
 
 
+def resource_cell(row: Row, lang: Language, href: str | None = None) -> Cell:
+    place = row["place"] and formats.shortened(row["place"], 200)
+    return Cell(resource_name(row, lang), href=href, detail=place)
+
+
 def amount(value: float | None, unit: str) -> str:
     if unit == "gb_per_s" and value is not None:
         return f"{formats.figure(value)} GB/s"
     return formats.size(value) if unit == "bytes" else formats.duration(value)
 
 
-def change_phrase(row: Row, lang: Language) -> str:
+def _change_phrase(row: Row, lang: Language) -> str:
     """For a flagged row of `resource_regressions`, with the row of `runs` where it began."""
-    is_idle = row["metric"] == "idle_cause"
+    name = formats.shortened(row["name"], _NAME_LENGTH)
     return text(
         f"resources.change.{row['metric']}",
         lang,
-        name=text(f"resources.cause.{row['name']}", lang)
-        if is_idle
-        else formats.shortened(row["name"], _NAME_LENGTH),
+        name=text(f"resources.cause.{name}", lang) if row["metric"] == "idle_cause" else name,
         delta=amount(abs(row["value"] - row["baseline"]), row["unit"]),
         before=amount(row["baseline"], row["unit"]),
         after=amount(row["value"], row["unit"]),
@@ -45,7 +49,7 @@ def change_phrase(row: Row, lang: Language) -> str:
 
 def change_sentences(row: Row, lang: Language) -> Iterator[str]:
     """What an alert about a slower step adds, if this figure rose with it."""
-    phrase = change_phrase(row, lang)
+    phrase = _change_phrase(row, lang)
     yield text("alert.sentence", lang, text=phrase[0].upper() + phrase[1:])
     yield _where(row, lang)
 
@@ -57,26 +61,25 @@ def _where(row: Row, lang: Language) -> str:
 
 def regression_sentences(_: str, row: Row, lang: Language) -> Iterator[str]:
     """The headline, the details and the advice."""
-    yield change_phrase(row, lang)
+    yield _change_phrase(row, lang)
     yield _where(row, lang)
     for other in row["others"]:
         yield from change_sentences(other, lang)
     first = row["first"]
-    key = "alert.changes" if first["changes"] else "alert.no_changes"
-    yield text(key, lang, day=wording.run_day(first), changes=first["changes"])
+    yield wording.changes_sentence(first, lang)
     yield first["commit"] and text(
         "alert.bad_commit", lang, commit=first["commit"], day=wording.run_day(first)
     )
-    yield text(f"resources.{row['status']}", lang, count=row["flagged_runs"])
-    yield text(f"alert.{row['confirmed_kind']}.advice", lang, command=row["accept_command"])
+    yield text(f"resources.{row['status']}", lang, count=len(row["runs"]))
+    command = wording.accept_command(row["job"])
+    yield text(f"alert.{row['confirmed_kind']}.advice", lang, command=command)
 
 
 def slow_link_sentences(_: str, facts: Row, lang: Language) -> Iterator[str]:
     links = facts["links"]
-    key = "one" if len(links) == 1 else "many"
     name = formats.shortened(links[0]["link"], _NAME_LENGTH)
-    values = {"link": name, "count": len(links), "nights": min(link["nights"] for link in links)}
-    yield text(f"alert.slow_link.headline.{key}", lang, **values)
+    nights = min(link["nights"] for link in links)
+    yield counted("alert.slow_link.headline", len(links), lang, link=name, nights=nights)
     for link in links[:_LINKS_NAMED]:
         yield text(
             "alert.slow_link.link",

@@ -101,6 +101,12 @@ def with_expected_work(
     return frame.assign(**texts, basis=metrics["basis"].iat[0])
 
 
+def shapes_of(table: pd.DataFrame, column: str = "input_shapes") -> list[Shape]:
+    """Each row's operator type and `column`. An unknown one is empty text."""
+    columns = (table[name].to_numpy(object, na_value="") for name in ("op_type", column))
+    return list(zip(*columns, strict=True))
+
+
 def _columns(table: pd.DataFrame, names: Sequence[str]) -> list[tuple[Any, ...]]:
     columns = (
         table[name].to_numpy(object, na_value="") if table[name].dtype == "str" else table[name]

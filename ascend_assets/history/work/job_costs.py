@@ -128,17 +128,14 @@ class JobCosts:
             cost = self.classes[key] = ClassCost(Curve(measured.unit), is_model_work(key[0]))
             slowness = usual
         elif unknown_work or measured.unit == HIDDEN:
-            cost.curve, cost.young_runs, slowness = (
-                Curve(measured.unit),
-                limits["young_runs"],
-                usual,
-            )
+            cost.curve, cost.young_runs = Curve(measured.unit), limits["young_runs"]
+            slowness = usual
         else:
             least, most = cost.curve.slowness(measured.points)
             doubt = 1 + limits["young_share"] * (cost.young_runs > 0 and least == most)
             slowness = nearest(usual, least / doubt / allowance[1], most * doubt / allowance[0])
-            is_new_ground = least != most or allowance != (1, 1)
-            cost.young_runs = limits["young_runs"] if is_new_ground else cost.young_runs - 1
+            is_extrapolated = least != most or allowance != (1, 1)
+            cost.young_runs = limits["young_runs"] if is_extrapolated else cost.young_runs - 1
             if allowance != (1, 1):
                 cost.curve.scale(nearest(slowness, least, most) / slowness)
         cost.curve.learn(measured.points, slowness)

@@ -75,7 +75,7 @@ def test_a_slower_prefill_trips_the_gate_though_decode_is_as_fast(compared):
     result = compared(base, replace(base, slower={"prefill": 1.2}))
     assert list(notable(result).index) == ["prefill"]
     assert result.slower_than(10)
-    assert "The prefill steps are" in diff_summary(result.comparison)
+    assert "The prefill steps are" in result.to_text()
     gates = replace(result, limits={"prefill": 5, "decode": 5, "MatMul": 5}).gates
     assert [gate.status for gate in gates] == ["failed", "passed", "passed"]
     assert "does not cover the" in gates[2].message
@@ -98,7 +98,7 @@ def test_the_phase_and_the_component_of_a_slower_training_step_are_named(compare
     assert set(changes.index) == {"forward", "backward", "attention"}
     ratio = changes.at["attention", "new_us"] / changes.at["attention", "base_us"]
     assert ratio == pytest.approx(2, abs=0.05)
-    assert "Attention" in diff_summary(result.comparison)
+    assert "Attention" in result.to_text()
     assert "阶段与组件" in diff_html(result.comparison, "zh")
 
 
@@ -115,7 +115,7 @@ def test_the_case_of_prefill_and_decode(corpus, base, new, trips):
 def test_the_case_of_waiting_inside_moe_dispatch_names_the_late_rank(corpus):
     case = corpus / "cases/moe-waiting-as-compute"
     comparison = diff(case / "before", case / "rank2-host-bound").comparison
-    assert "Rank 2 is idle for" in diff_summary(comparison)
+    assert "Rank 2 is idle for" in diff_summary(comparison, "en", ())
     slower = comparison.table.query("cause == 'slower' and not within_noise")
     assert "MoeDistributeDispatchV2" not in set(slower["op_type"])
 

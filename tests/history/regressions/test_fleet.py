@@ -30,7 +30,7 @@ def test_a_card_is_followed_across_jobs_and_ranks():
 
 def cards_and_alerts(tables):
     history = judged(tables)
-    alerts = find_alerts(history, tables["stragglers"], [], FIRST_NIGHT + pd.Timedelta(days=3))
+    alerts = find_alerts(tables | history, [], FIRST_NIGHT + pd.Timedelta(days=3), [])
     cards = history["repeat_stragglers"][["host", "nights"]].to_numpy().tolist()
     return cards, [alert.kind for alert in alerts]
 

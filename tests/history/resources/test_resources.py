@@ -8,9 +8,8 @@ import pytest
 
 from ascend_assets import diff
 from ascend_assets.core.options import Options
-from ascend_assets.history.alerts.alert import alert_text
+from ascend_assets.history.alerts.alert_text import alert_text
 from ascend_assets.history.alerts.muting import add_mute
-from ascend_assets.history.diff.page import diff_summary
 from ascend_assets.history.edits import accept_baseline
 from ascend_assets.history.refresh import refresh_history
 from ascend_assets.history.resources.diff import resource_changes
@@ -167,7 +166,7 @@ def test_a_diff_names_the_planted_loader_memory_and_link(tmp_path):
     assert rows.at["data_loader", "rank"] == 2
     idle_us = result.comparison.new.resources.set_index("name").at["data_loader", "value"]
     assert idle_us == pytest.approx(40_000, rel=0.05)
-    for shown in (page, diff_summary(result.comparison, "en")):
+    for shown in (page, result.to_text()):
         assert "Idle: Data loader" in shown
         assert "HCCS 1-3" in shown
 

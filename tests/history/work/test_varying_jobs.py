@@ -186,7 +186,7 @@ def test_two_nights_are_the_same_speed_in_a_few_classes(seed):
     assert (comparison.verdict, comparison.blockers) == ("same", ())
     assert not comparison.table["cause"].isin(("new", "gone")).any()
     assert len(comparison.table) < 35
-    assert "At the same work" in diff_summary(comparison)
+    assert "At the same work" in diff_summary(comparison, "en", ())
 
 
 def test_a_diff_sees_a_slowdown_in_a_run_with_less_work():
@@ -202,4 +202,4 @@ def test_a_diff_sees_a_slowdown_in_a_run_with_less_work():
 def test_a_diff_says_that_paged_attention_may_have_more_work():
     comparison = compared(healthy("decode")[0], RunTables(replace(DECODE, context=2), 1))
     assert comparison.table.at[0, "cause"] == "work_unknown"
-    assert "work of FusedInferAttentionScore" in diff_summary(comparison)
+    assert "work of FusedInferAttentionScore" in diff_summary(comparison, "en", ())

@@ -32,7 +32,7 @@ from ascend_assets.profiling.work.tables import THROUGHPUT, WORK_COSTS
 from ascend_assets.store.datasets import Source, read_across
 from ascend_assets.store.folders import Store, StoredResult
 from ascend_assets.store.history_files import JobCache, read_job_cache, save_job_cache
-from ascend_assets.store.tables import NULLABLE_DTYPES, parquet_file, read_table
+from ascend_assets.store.tables import parquet_file, read_table
 
 # Runs that an earlier version stored lack the first three. Their work is then read from `shapes`.
 _OPTIONAL_TABLES = (WORK_COSTS, THROUGHPUT, RESOURCE_METRICS, SHAPES)

@@ -20,12 +20,13 @@ from ascend_assets.store.tables import read_table
 def read_work(sources: Mapping[str, Source]) -> dict[str, pd.DataFrame]:
     """`run_metrics` and `work_costs` of all runs, whose folders are given by their keys."""
     metrics, costs = (read_across(each, [*sources.values()]) for each in (RUN_METRICS, WORK_COSTS))
-    earlier = metrics[~metrics["run"].isin(costs["run"])]
+    # `isin` converts its texts one by one, so it is only given distinct ones.
+    earlier = metrics[~metrics["run"].isin(costs["run"].unique())]
     derived_metrics, derived_costs, redone = [], [], []
-    for job, own in metrics[metrics["job"].isin(earlier["job"])].groupby("job"):
+    for job, own in metrics[metrics["job"].isin(earlier["job"].unique())].groupby("job"):
         if not _may_vary(own):
             continue
-        keys = sorted({*earlier.loc[earlier["job"] == job, "run"]})
+        keys = sorted(earlier.loc[earlier["job"] == job, "run"].unique())
         tables = ([read_table(sources[k].folder, t) for k in keys] for t in (STEP_COSTS, SHAPES))
         for key, step_costs in zip(keys, _with_work(*tables), strict=True):
             labels = {"job": job, "run": key}

@@ -61,7 +61,7 @@ def job_html(
     steps = {row["run"]: row for row in records(regressions[regressions["metric"].isin(BASES)])}
     last = next((run for run in reversed(runs) if run["basis"]), runs[-1])
     # Only a complete run has a throughput: another may lack a stage.
-    complete = next((run for run in reversed(runs) if run["sound"]), {})
+    complete: Row = next((run for run in reversed(runs) if run["sound"]), {})
     latest = regressions[regressions["run"] == last["run"]]
     flagged = regressions[regressions["status"].isin(FLAGGED)].sort_values("status")
     gravest = flagged.groupby("run")["status"].first().to_dict()

@@ -42,11 +42,14 @@ class _JobHistory:
     def __init__(self, runs: pd.DataFrame, verdicts: pd.DataFrame) -> None:
         self.runs = runs.to_dict("records")
         self.place = {run["run"]: position for position, run in enumerate(self.runs)}
-        self.measured = set(verdicts[["run", "metric"]].drop_duplicates().itertuples(index=False))
+        self.measured = set(zip(verdicts["run"].tolist(), verdicts["metric"].tolist(), strict=True))
         flagged = verdicts["status"].isin(FLAGGED)
         ever_flagged = flagged.groupby([verdicts[name] for name in SERIES]).transform("any")
         self.verdicts: dict[Figure, dict[int, Row]] = defaultdict(dict)
-        for row in verdicts[ever_flagged | verdicts["metric"].isin(BASES)].to_dict("records"):
+        names = list(verdicts.columns)
+        # Unlike `records`, this keeps NaN, and it takes a fraction of the time of `to_dict`.
+        for values in verdicts[ever_flagged | verdicts["metric"].isin(BASES)].to_numpy(object):
+            row = dict(zip(names, values, strict=True))
             self.verdicts[_figure(row)][self.place[row["run"]]] = row
 
     def values(

@@ -28,7 +28,7 @@ def resource_regression_table(
     runs = settled_runs(runs)
     metrics = resource_metrics[resource_metrics["metric"].isin(_FOLLOWED)]
     metrics = metrics.merge(runs[["run", "setup", "started_at"]])
-    runs_of = dict(list(runs[runs["job"].isin(metrics["job"])].groupby(["job", "setup"])))
+    runs_of = dict(list(runs[runs["job"].isin(metrics["job"].unique())].groupby(["job", "setup"])))
     judged = []
     for key, own in metrics.groupby(["job", "setup"]):
         with using_thresholds(job_options(str(key[0])).thresholds):

@@ -17,7 +17,7 @@ def workload_change_table(runs: pd.DataFrame, regressions: pd.DataFrame) -> pd.D
     """Oldest first. The usual differences between the batches of a job are no change."""
     complete = regressions["run"].isin(runs.loc[runs["sound"], "run"])
     steps = regressions[complete & regressions["metric"].isin(BASES)]
-    steps = steps[steps["job"].isin(steps.loc[steps["work_factor"] != 1, "job"])]
+    steps = steps[steps["job"].isin(steps.loc[steps["work_factor"] != 1, "job"].unique())]
     by_setup = steps.groupby(["job", "setup"])
     return pd.DataFrame([row for _, own in by_setup for row in _changes(own.to_dict("records"))])
 

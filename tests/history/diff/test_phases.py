@@ -24,10 +24,10 @@ def on_night(job, night):
 
 @pytest.fixture
 def compared(tmp_path):
-    def compare(base, new):
+    def compare(base, new, **options):
         for night, job in enumerate((base, new)):
             write_model_job(tmp_path / str(night), on_night(job, night))
-        result = diff(tmp_path / "0", tmp_path / "1")
+        result = diff(tmp_path / "0", tmp_path / "1", **options)
         assert_adds_up(result.comparison)
         return result
 
@@ -72,11 +72,12 @@ def test_neither_the_length_of_a_capture_nor_its_mix_is_a_change(compared, chang
 
 def test_a_slower_prefill_trips_the_gate_though_decode_is_as_fast(compared):
     base = replace(SERVER, work=replace(SERVER.work, prefill_share=0.3))
-    result = compared(base, replace(base, slower={"prefill": 1.2}))
+    limits = {"prefill": 5, "decode": 5, "MatMul": 5}
+    result = compared(base, replace(base, slower={"prefill": 1.2}), gates=limits)
     assert list(notable(result).index) == ["prefill"]
     assert result.slower_than(10)
     assert "The prefill steps are" in result.to_text()
-    gates = replace(result, limits={"prefill": 5, "decode": 5, "MatMul": 5}).gates
+    gates = result.gates
     assert [gate.status for gate in gates] == ["failed", "passed", "passed"]
     assert "does not cover the" in gates[2].message
 
@@ -120,7 +121,7 @@ def test_the_case_of_waiting_inside_moe_dispatch_names_the_late_rank(corpus):
     assert "MoeDistributeDispatchV2" not in set(slower["op_type"])
 
 
-def test_history_follows_decode_whatever_the_mix_of_a_night(tmp_path):
+def test_history_follows_decode_whatever_the_mix_of_a_night(tmp_path, few_diffs):
     mixes = [DECODE_ONLY, SERVER.work, Serving(0.4, batch_sizes=(8, 16))]
     nights = [replace(SERVER, steps=30 + 5 * night, work=mixes[night % 3]) for night in range(6)]
     nights += [replace(SERVER, work=Serving(1.0))]

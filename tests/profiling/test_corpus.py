@@ -7,6 +7,7 @@ import pytest
 
 from ascend_assets import analyze
 from ascend_assets.core.pipe_ratios import RATIOS
+from tests.profiling.findings.captures import analysed
 
 LLM = "llm-train-4rank-level2"
 TRIMMED = ("vllm-moe-decode-transcribed", "train-2023-2rank-trimmed")
@@ -46,7 +47,7 @@ def test_every_kernel_table_agrees_with_its_op_statistic(corpus):
     ]
     assert len(pairs) >= 12
     for kernels, statistic in pairs:
-        ours = only_run(kernels)["operators"].set_index("OP Type").sort_index()
+        ours = analysed(kernels)["operators"].set_index("OP Type").sort_index()
         vendor = pd.read_csv(statistic).groupby("OP Type")[["Count", "Total Time(us)"]].sum()
 
         assert ours["Count"].to_dict() == vendor["Count"].to_dict(), kernels
@@ -63,7 +64,7 @@ def test_step_times_from_intervals_match_the_vendors(corpus, tmp_path):
     assert len(traces) >= 8
     for trace in traces:
         alone = shutil.copyfile(trace.with_name("kernel_details.csv"), tmp_path / "alone.csv")
-        ours, vendor = only_run(alone)["steps"], pd.read_csv(trace)
+        ours, vendor = analysed(alone)["steps"], pd.read_csv(trace)
 
         assert set(ours["source"]) == {"kernel_intervals"}
         assert list(ours["step"]) == list(vendor["Step"])
@@ -78,7 +79,7 @@ def test_step_times_from_intervals_match_the_vendors(corpus, tmp_path):
 def test_step_times_from_a_database_match_its_analysis_db(corpus, tmp_path):
     capture = corpus / "captures" / "ddp-2rank-db-level1" / "rank0_ascend_pt"
     alone = shutil.copyfile(next(capture.rglob("ascend_pytorch*.db")), tmp_path / "msprof_1.db")
-    ours, vendor = only_run(alone)["steps"].iloc[0], only_run(capture)["steps"].iloc[0]
+    ours, vendor = analysed(alone)["steps"].iloc[0], analysed(capture)["steps"].iloc[0]
 
     assert (ours["source"], vendor["source"]) == ("kernel_intervals", "step_trace_time")
     assert ours["step"] == vendor["step"] == 50
@@ -93,7 +94,7 @@ def test_a_database_gives_what_its_csv_gives(corpus, tmp_path):
         without_csv = shutil.copytree(
             tree, tmp_path / tree.name, ignore=shutil.ignore_patterns("*.csv")
         )
-        from_csv, from_db = only_run(tree), only_run(without_csv)
+        from_csv, from_db = analysed(tree), analysed(without_csv)
         columns = ["calls", "total_us", *RATIOS]
 
         assert list(from_db["captures"]["source"]) == ["database"]
@@ -108,7 +109,7 @@ def test_a_database_gives_what_its_csv_gives(corpus, tmp_path):
     ("folder", "kernels"), [("prof-2026-no-op-summary", 510), ("pt-2026-matmul-both-exports", 35)]
 )
 def test_each_kernel_counts_once(corpus, folder, kernels):
-    assert only_run(corpus / "captures" / folder)["operators"]["Count"].sum() == kernels
+    assert analysed(corpus / "captures" / folder)["operators"]["Count"].sum() == kernels
 
 
 def test_level0_types_are_those_that_level1_records(corpus):

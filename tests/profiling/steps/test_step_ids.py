@@ -3,12 +3,12 @@
 import pandas as pd
 import pytest
 
-from ascend_assets import analyze
 from ascend_assets.synthetic.run import RunSpec, write_run
+from tests.profiling.findings.captures import analysed
 
 
 def health_of(path):
-    return analyze(path).runs[0]["health"].set_index("check")
+    return analysed(path)["health"].set_index("check")
 
 
 @pytest.mark.parametrize(("recorded", "flagged"), [(4, False), (3, True)])

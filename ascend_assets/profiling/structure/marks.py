@@ -50,7 +50,7 @@ def mark_of(op_type: str) -> Mark:
 
 def in_group(op_type: str, group: str) -> bool:
     """Whether the type is in one of the `[groups]` of the model's thresholds."""
-    return _matches(op_type, thresholds("model")["groups"][group])
+    return bool(_matching((op_type,), thresholds("model")["groups"][group])[0])
 
 
 def shows_training(op_types: Iterable[str]) -> bool:
@@ -64,8 +64,9 @@ def _first_match(op_type: str, patterns: tuple[tuple[str, str], ...]) -> Mark:
 
 
 @lru_cache(maxsize=16_384)
-def _matches(op_type: str, pattern: str) -> bool:
-    return re.search(pattern, op_type) is not None
+def _matching(op_types: tuple[str, ...], pattern: str) -> np.ndarray:
+    """The ranks of a run have the same types, so one search serves them all."""
+    return np.array([re.search(pattern, each) is not None for each in op_types], bool)
 
 
 @lru_cache(maxsize=16_384)
@@ -121,7 +122,7 @@ class MarkedRows:
     span: range
     kind: np.ndarray
     computes: np.ndarray
-    types: list[str]
+    types: tuple[str, ...]
     type_of_kind: np.ndarray
     """A position in `types`."""
     _positions: dict[tuple[Mark, ...], np.ndarray] = field(default_factory=dict)
@@ -132,7 +133,7 @@ class MarkedRows:
         op_types = map(rows.op_type, range(len(rows.kinds)))
         codes = np.array([numbers.setdefault(each, len(numbers)) for each in op_types], np.int32)
         computes = rows.columns.read("role", span) == Role.COMPUTE
-        return cls(rows, span, rows.columns.read("kind", span), computes, [*numbers], codes)
+        return cls(rows, span, rows.columns.read("kind", span), computes, tuple(numbers), codes)
 
     def __len__(self) -> int:
         return len(self.span)
@@ -158,7 +159,7 @@ class MarkedRows:
 
     def kinds_matching(self, pattern: str) -> np.ndarray:
         """For each kind, whether its type matches."""
-        return np.take([_matches(each, pattern) for each in self.types], self.type_of_kind)
+        return np.asarray(_matching(self.types, pattern)[self.type_of_kind])
 
     def kinds_in(self, group: str) -> np.ndarray:
         return self.kinds_matching(thresholds("model")["groups"][group])
@@ -191,7 +192,9 @@ class MarkedRows:
     @cached_property
     def mark(self) -> np.ndarray:
         """The `Mark` of each row."""
-        by_kind = np.array([*map(mark_of, self.types)], np.int8)[self.type_of_kind]
+        patterns = tuple(thresholds("model")["types"].items())
+        by_type = np.array([_first_match(each, patterns) for each in self.types], np.int8)
+        by_kind = by_type[self.type_of_kind]
         by_kind[self._plain_gathers(np.flatnonzero(by_kind == Mark.EMBEDDING))] = Mark.NONE
         marks: np.ndarray = by_kind[self.kind]
         others = np.flatnonzero(~self.computes)

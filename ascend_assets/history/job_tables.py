@@ -134,7 +134,11 @@ def job_tables(
             hashes, {n: t.sort_by("job").combine_chunks() for n, t in computed.items()}
         )
         save_job_cache(store, cache)
-    tables = {name: rows.to_pandas() for name, rows in cache.tables.items()}
+    # A table without rows may have no chunks either, and pandas cannot join on such a column.
+    tables = {
+        name: (rows if len(rows) else rows.schema.empty_table()).to_pandas()
+        for name, rows in cache.tables.items()
+    }
     return tables | {NEW_OPERATORS.name: newest_operators_first(tables[NEW_OPERATORS.name])}
 
 

@@ -48,6 +48,7 @@ def test_an_empty_store_has_a_page_and_typed_empty_tables(tmp_path):
     history = refresh_history(open_home(tmp_path))
     assert "No run has been analysed" in history.fleet_page.read_text()
     assert history["regressions"].empty and "status" in history["regressions"]
+    assert refresh_history(tmp_path)["runs"].equals(history["runs"])
 
 
 def test_a_store_of_one_unusable_run_has_pages(tmp_path):
@@ -58,6 +59,9 @@ def test_a_store_of_one_unusable_run_has_pages(tmp_path):
     history = refresh_history(stored(tmp_path, tables))
     assert history.written == ("diffs/job-0000.html", "jobs/job.html", "index.html")
     assert "no kernel could be read from the run of job-0000" in history.fleet_page.read_text()
+    assert [alert.kind for alert in refresh_history(tmp_path).alerts] == ["unusable_run"]
+    shutil.rmtree(tmp_path / "store/results/runs/job-0000")
+    assert refresh_history(tmp_path).alerts == []
 
 
 def test_a_rank_that_only_history_misses_is_named_and_shows_no_gain(tmp_path):

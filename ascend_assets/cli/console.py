@@ -4,7 +4,6 @@ import errno
 import functools
 import io
 import os
-import re
 import signal
 import sys
 import time
@@ -14,12 +13,12 @@ from typing import Any, ParamSpec
 
 from ascend_assets.core.errors import AscendAssetsError, UsageError, cause_of
 from ascend_assets.core.resources import Language, text
-from ascend_assets.core.safe_names import decoded_name, storable_text
+from ascend_assets.core.safe_names import decoded_name, escape_controls
 
 FAILED, WRONG_USAGE, GATE_TRIPPED = 1, 2, 3
 
 LANG_VARIABLE = "ASCEND_ASSETS_LANG"
-_CONTROL_CHARACTERS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
 _SECONDS_BETWEEN_LOG_LINES = 5
 # These arguments can be paths, or are passed to the operating system, so they must not be decoded.
 _RAW_ARGUMENTS = ("application", "base", "new", "run", "variants")
@@ -28,16 +27,11 @@ _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 P = ParamSpec("P")
 
 
-def printable(text: str) -> str:
-    """Escape control characters, so that a capture's text cannot control the terminal."""
-    return _CONTROL_CHARACTERS.sub(lambda found: f"\\x{ord(found[0]):02x}", storable_text(text))
-
-
 class _Terminal(io.TextIOWrapper):
     """Standard output on a terminal. It escapes the control characters in all that is written."""
 
     def write(self, text: str) -> int:
-        super().write(printable(text))
+        super().write(escape_controls(text))
         return len(text)
 
 
@@ -61,7 +55,7 @@ def decode_argument(argument: Any) -> Any:
 
 
 def warn(text: str) -> None:
-    print(printable(text), file=sys.stderr)
+    print(escape_controls(text), file=sys.stderr)
 
 
 def reporting_errors(command: Callable[P, None]) -> Callable[P, None]:

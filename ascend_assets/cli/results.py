@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import typer
 
-from ascend_assets.cli.console import GATE_TRIPPED, printable, warn
+from ascend_assets.cli.console import GATE_TRIPPED, warn
 from ascend_assets.core.resources import Language, text
+from ascend_assets.core.safe_names import escape_controls
 
 if TYPE_CHECKING:
     from ascend_assets.history.diff.gates import Gate
@@ -39,7 +40,7 @@ def print_result(command: str, result: Result, page: Path, form: str, lang: Lang
         print(result.to_markdown())
     else:
         print(result.to_text(), end="\n\n")
-        print(printable(text("analyze.written", lang, page=page)))
+        print(escape_controls(text("analyze.written", lang, page=page)))
 
 
 def exit_if_tripped(gates: Sequence["Gate"], lang: Language) -> None:

@@ -13,20 +13,9 @@ UNKNOWN = "–"
 MACHINE_ZONE = "tzlocal()"
 """What pandas calls this machine's time zone."""
 
-# Characters that XML forbids, terminal controls, bidirectional overrides, and the surrogates that
-# represent undecodable bytes of a file name.
-_INVISIBLE = re.compile(
-    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
-)
-
 
 def known(value: Any) -> bool:
     return not pd.isna(value)
-
-
-def escape_controls(text: str) -> str:
-    """Escape control characters, except tabs and line feeds."""
-    return _INVISIBLE.sub(lambda found: ascii(found[0])[1:-1], text)
 
 
 def shortened(text: str, length: int) -> str:

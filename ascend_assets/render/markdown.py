@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from ascend_assets.core.safe_names import escape_controls
 from ascend_assets.render import formats
 
 _CELL_LENGTH = 160
@@ -31,7 +32,7 @@ def table_of(rows: Sequence[Sequence[str]], right: Collection[int] = ()) -> str:
 
 def prose(text: str) -> str:
     """One line of text that shows as it is."""
-    line = " ".join(formats.escape_controls(formats.shortened(text, _PROSE_LENGTH)).split())
+    line = " ".join(escape_controls(formats.shortened(text, _PROSE_LENGTH)).split())
     pieces = (_MARKUP.sub(r"\\\g<0>", piece) for piece in _AUTOLINK.split(line))
     return "&#8203;".join(pieces)
 
@@ -59,7 +60,7 @@ def _cell(value: Any) -> str:
 
 def code(text: str) -> str:
     """Wrap the text in a code span, the only place where a bare URL does not become a link."""
-    shown = re.sub(r"\s", " ", formats.escape_controls(formats.shortened(text, _CELL_LENGTH)))
+    shown = re.sub(r"\s", " ", escape_controls(formats.shortened(text, _CELL_LENGTH)))
     fence = "`" * (1 + max(map(len, re.findall(r"`+", shown)), default=0))
     # `|` ends the cell even in a code span. Parsers disagree on a backslash before an escaped one.
     shown = shown.replace("\\|", "\\ |").replace("|", "\\|")

@@ -2,7 +2,7 @@
 
 from html import escape
 
-from ascend_assets.render.formats import escape_controls
+from ascend_assets.core.safe_names import escape_controls
 
 
 def preformatted(summary: str) -> str:

@@ -8,6 +8,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup, escape
 
 from ascend_assets.core.resources import Language, text
+from ascend_assets.core.safe_names import escape_controls
 from ascend_assets.render import formats
 
 _FILTERS = (
@@ -24,7 +25,7 @@ _SHORT_TEXT = 24
 def render(template: str, lang: Language, /, **view: Any) -> str:
     """Fill a template, which has `t(key, **values)`, `lang`, `_FILTERS` and the test `known`."""
     page = _environment(lang).get_template(template).render(**view)
-    return formats.escape_controls(page)
+    return escape_controls(page)
 
 
 @cache

@@ -7,7 +7,7 @@ import pandas as pd
 from rich.cells import cell_len
 
 from ascend_assets.core.messages import Message
-from ascend_assets.render import formats
+from ascend_assets.core.safe_names import escape_controls
 
 _SHOWN = 12
 
@@ -30,7 +30,7 @@ def indented(lines: Iterable[str]) -> list[str]:
 
 def escaped_line(line: str) -> str:
     """Escape controls and line feeds, so that a capture's text cannot fake a line of output."""
-    return formats.escape_controls(line).replace("\n", r"\n").replace("\t", r"\t")
+    return escape_controls(line).replace("\n", r"\n").replace("\t", r"\t")
 
 
 def problem_lines(

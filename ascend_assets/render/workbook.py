@@ -20,6 +20,7 @@ from rich.cells import cell_len
 from ascend_assets.core.errors import WriteError, cause_of
 from ascend_assets.core.pipe_ratios import RATIOS, largest_ratios
 from ascend_assets.core.resources import Language, text
+from ascend_assets.core.safe_names import escape_controls
 from ascend_assets.core.table import Column, Table, records
 from ascend_assets.render import formats
 from ascend_assets.render.data_table import Row
@@ -84,7 +85,7 @@ def text_cell(sheet: Any, value: str) -> Any:
 
 
 def _cell_text(value: str) -> str:
-    return formats.shortened(formats.escape_controls(value), _CELL_LENGTH)
+    return formats.shortened(escape_controls(value), _CELL_LENGTH)
 
 
 def _write_table(sheet: Any, table: Table, frame: pd.DataFrame, lang: Language) -> str:

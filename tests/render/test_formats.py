@@ -3,6 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from ascend_assets.core.safe_names import escape_controls
 from ascend_assets.profiling.report.headline import rank_list
 from ascend_assets.render import formats
 from ascend_assets.render.charts import Plot, linear_axis, log_axis, round_ticks
@@ -25,7 +26,7 @@ from ascend_assets.render.charts import Plot, linear_axis, log_axis, round_ticks
         (formats.size, 3 * 2**19, "1.50 MiB"),
         (formats.signed, "0.0%", "0.0%"),
         (formats.signed, "0.4%", "+0.4%"),
-        (formats.escape_controls, "a\x07\u202e\udcff算", r"a\x07\u202e\udcff算"),
+        (escape_controls, "a\x07\u202e\udcff算", r"a\x07\u202e\udcff算"),
     ],
 )
 def test_formats(show, value, shown):

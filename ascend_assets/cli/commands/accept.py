@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from ascend_assets.cli.console import printable
 from ascend_assets.cli.flags import Home, Lang
 from ascend_assets.core.resources import text
+from ascend_assets.core.safe_names import escape_controls
 
 
 def command(
@@ -37,6 +37,6 @@ def command(
     was_open = (alert for alert in before.alerts if alert.is_open and alert.event_ids)
     ended = [alert for alert in was_open if alert.event_ids.isdisjoint(still_open)]
     key = "undone" if undo else "done" if ended else "nothing_open"
-    print(printable(text(f"history.accept.{key}", lang, run=run)))
+    print(escape_controls(text(f"history.accept.{key}", lang, run=run)))
     for alert in ended:
-        print(printable(f"  {alert_text(alert, lang).with_cause(lang)}"))
+        print(escape_controls(f"  {alert_text(alert, lang).with_cause(lang)}"))

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from ascend_assets.cli.console import FAILED, GATE_TRIPPED, LANG_VARIABLE, printable, progress, warn
+from ascend_assets.cli.console import FAILED, GATE_TRIPPED, LANG_VARIABLE, progress, warn
 from ascend_assets.cli.flags import (
     ExcludeKernels,
     Format,
@@ -21,6 +21,7 @@ from ascend_assets.cli.flags import (
 from ascend_assets.cli.results import print_json
 from ascend_assets.core.files import default_output
 from ascend_assets.core.resources import Language, text
+from ascend_assets.core.safe_names import escape_controls
 
 if TYPE_CHECKING:
     from ascend_assets.profiling.analyze import Analysis
@@ -112,7 +113,7 @@ def command(
         for result in usable:
             print(result.to_text(), end="\n\n")
         outcome = "analyze.written" if usable else "analyze.diagnosed"
-        print(printable(text(outcome, lang, page=page)))
+        print(escape_controls(text(outcome, lang, page=page)))
     if not usable:
         raise typer.Exit(FAILED)
     if strict and not healthy:

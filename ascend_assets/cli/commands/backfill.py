@@ -8,12 +8,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ascend_assets.cli.console import FAILED, clock, printable, progress, warn
+from ascend_assets.cli.console import FAILED, clock, progress, warn
 from ascend_assets.cli.flags import DryRun, option
 from ascend_assets.cli.flags import Home as HomeFlag
 from ascend_assets.core.errors import InputError, UsageError
 from ascend_assets.core.messages import Message
 from ascend_assets.core.resources import text, thresholds
+from ascend_assets.core.safe_names import escape_controls
 
 if TYPE_CHECKING:
     from ascend_assets.service.ingest.backlog import Backlog, Selection
@@ -144,7 +145,7 @@ def _backfill(
         warn(text("backfill.left_out", lang, count=left))
     print(text("backfill.summary", lang, **outcome.counts, time=clock(time.monotonic() - started)))
     if outcome.has_results and (page := home.store.results / FLEET_FILE).exists():
-        print(printable(text("backfill.results", lang, path=page)))
+        print(escape_controls(text("backfill.results", lang, path=page)))
     if not outcome.complete:
         raise typer.Exit(FAILED)
 
@@ -194,4 +195,4 @@ def _preview(backlog: "Backlog", force: bool, newly_watched: list[Path]) -> None
     for note in outcome_of(backlog, [*map(run_task, work)], [], forced=force).notes:
         warn(note)
     for line in lines:
-        print(printable(line).replace("\n", r"\n"))
+        print(escape_controls(line).replace("\n", r"\n"))

@@ -6,9 +6,9 @@ from typing import Annotated
 
 import typer
 
-from ascend_assets.cli.console import printable
 from ascend_assets.cli.flags import Lang
 from ascend_assets.core.resources import text
+from ascend_assets.core.safe_names import escape_controls
 
 
 def command(
@@ -41,4 +41,4 @@ def command(
         f"  ascend-assets analyze {shlex.quote(str(newest))}",
         f"  ascend-assets up {shlex.quote(str(folder))}",
     ]
-    print(printable("\n".join(lines)))
+    print(escape_controls("\n".join(lines)))

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from ascend_assets.cli.console import printable
 from ascend_assets.cli.flags import DryRun, Home
 from ascend_assets.core.resources import text
+from ascend_assets.core.safe_names import escape_controls
 
 
 def command(
@@ -49,4 +49,6 @@ def command(
         clean_instances(opened)
     kind = "restored" if undo else "removed" if keys else "already"
     key = f"forget.{kind}.preview" if dry_run and keys else f"forget.{kind}.done"
-    print(*keys, printable(text(key, lang, name=name, count=len(keys), size=stored)), sep="\n")
+    print(
+        *keys, escape_controls(text(key, lang, name=name, count=len(keys), size=stored)), sep="\n"
+    )

@@ -4,9 +4,9 @@ from typing import Annotated
 
 import typer
 
-from ascend_assets.cli.console import printable
 from ascend_assets.cli.flags import Home, HomeLang
 from ascend_assets.core.resources import text
+from ascend_assets.core.safe_names import escape_controls
 
 
 def command(
@@ -35,6 +35,6 @@ def command(
     opened = open_home(home, create=False)
     run, found = label_run(opened, name, labels or [])
     key = "label.listed" if found else "label.none"
-    print(printable(text(key, lang or opened.settings.lang, run=run)))
+    print(escape_controls(text(key, lang or opened.settings.lang, run=run)))
     for label, value in found.items():
-        print(printable(f"  {label}={value}"))
+        print(escape_controls(f"  {label}={value}"))

@@ -4,10 +4,10 @@ from typing import Annotated
 
 import typer
 
-from ascend_assets.cli.console import printable
 from ascend_assets.cli.flags import Home, HomeLang, option
 from ascend_assets.core.errors import UsageError
 from ascend_assets.core.resources import text
+from ascend_assets.core.safe_names import escape_controls
 
 
 def command(
@@ -64,4 +64,4 @@ def command(
         outcome = "listed" if mutes else "none"
     print(text(f"mute.{outcome}", lang))
     for line in aligned([muting.mute_columns(each, zone, lang) for each in mutes]):
-        print(printable(f"  {line}"))
+        print(escape_controls(f"  {line}"))

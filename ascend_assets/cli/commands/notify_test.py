@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from ascend_assets.cli.console import FAILED, printable
+from ascend_assets.cli.console import FAILED
 from ascend_assets.cli.flags import Home, HomeLang, option
 from ascend_assets.core.resources import text
+from ascend_assets.core.safe_names import escape_controls
 
 
 def command(
@@ -31,6 +32,6 @@ def command(
     lang, results = lang or opened.settings.lang, send_test(opened, job)
     for place, cause in results:
         key = "notify.test.refused" if cause else "notify.test.accepted"
-        print(printable(text(key, lang, place=place, cause=cause)))
+        print(escape_controls(text(key, lang, place=place, cause=cause)))
     if any(cause for _, cause in results):
         raise typer.Exit(FAILED)

@@ -5,10 +5,11 @@ from typing import Annotated
 
 import typer
 
-from ascend_assets.cli.console import GATE_TRIPPED, printable, warn
+from ascend_assets.cli.console import GATE_TRIPPED, warn
 from ascend_assets.cli.flags import Lang, SourcePath, option
 from ascend_assets.cli.results import print_problems
 from ascend_assets.core.resources import text
+from ascend_assets.core.safe_names import escape_controls
 
 
 def command(
@@ -52,7 +53,7 @@ def command(
     print_problems("error", error_messages(result["kernel_health"]), lang)
     page = result.write(output_path)
     print(check_summaries(result.tables, lang, folder=output_path), end="\n\n")
-    print(printable(text("analyze.written", lang, page=page)))
+    print(escape_controls(text("analyze.written", lang, page=page)))
     verdicts = result["check_verdicts"]
     if verdicts["conclusion"].tolist() != ["no_issue_found"]:
         raise typer.Exit(GATE_TRIPPED)

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ascend_assets.cli.console import FAILED, printable, warn
+from ascend_assets.cli.console import FAILED, warn
 from ascend_assets.cli.flags import Lang, option
 from ascend_assets.core.errors import UsageError
 from ascend_assets.core.messages import Problem
 from ascend_assets.core.resources import Language, text
+from ascend_assets.core.safe_names import escape_controls
 
 if TYPE_CHECKING:
     from ascend_assets.kernel_tools.printf.record_types import Record
@@ -121,7 +122,7 @@ class _Printer:
                 start = f"[{origin}] "
                 shown = start * (not self._open_line) + start.join(re.findall(r".*\n|.+", shown))
             if shown:
-                sys.stdout.write(printable(shown) if self._on_terminal else shown)
+                sys.stdout.write(escape_controls(shown) if self._on_terminal else shown)
                 self._open_line = None if shown.endswith("\n") else source
 
     def warn(self, notes: tuple[Problem, ...], lang: Language) -> None:

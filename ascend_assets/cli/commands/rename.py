@@ -4,9 +4,10 @@ from typing import Annotated
 
 import typer
 
-from ascend_assets.cli.console import FAILED, printable, warn
+from ascend_assets.cli.console import FAILED, warn
 from ascend_assets.cli.flags import DryRun, Home
 from ascend_assets.core.resources import text
+from ascend_assets.core.safe_names import escape_controls
 
 
 def command(
@@ -42,7 +43,7 @@ def command(
     if opened.settings.for_job(old) != opened.settings.for_job(name):
         warn(text("rename.other_settings", lang, **values))
     if dry_run:
-        preview = printable(text("rename.preview", lang, **values))
+        preview = escape_controls(text("rename.preview", lang, **values))
         print(*(run.key for run in reversed(runs)), preview, sep="\n")
         return
     analysed = {run.key for run in runs if run.state != "new"}
@@ -50,7 +51,7 @@ def command(
         claim(opened, analysed)
         rename_job(opened, old, name)
         refresh_history(opened)
-        print(printable(text("rename.merged" if merge else "rename.done", lang, **values)))
+        print(escape_controls(text("rename.merged" if merge else "rename.done", lang, **values)))
         due = (run for run in partition_statuses(opened) if run.due and run.key in analysed)
         failed = run_tasks(opened, [*map(run_task, due)])
         refresh_history(opened)

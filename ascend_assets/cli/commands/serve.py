@@ -4,10 +4,11 @@ import contextlib
 import threading
 from typing import Annotated
 
-from ascend_assets.cli.console import printable, stopping_on_signals, warn
+from ascend_assets.cli.console import stopping_on_signals, warn
 from ascend_assets.cli.flags import Home, Host, port_option
 from ascend_assets.core.errors import WriteError
 from ascend_assets.core.resources import text
+from ascend_assets.core.safe_names import escape_controls
 
 
 def command(
@@ -45,5 +46,5 @@ def command(
                 save_report_url(opened, url_of(address, port))
         with serving_reports(opened, listener, access_for(settings, host, address)):
             url = settings.report_url or url_of(address, port)
-            print(printable(text("up.reports", settings.lang, url=url)), flush=True)
+            print(escape_controls(text("up.reports", settings.lang, url=url)), flush=True)
             threading.Event().wait()

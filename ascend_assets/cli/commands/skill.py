@@ -6,11 +6,11 @@ from typing import Annotated
 
 import typer
 
-from ascend_assets.cli.console import printable
 from ascend_assets.cli.flags import Lang, option
 from ascend_assets.core.errors import WriteError, cannot_read
 from ascend_assets.core.files import write_file
 from ascend_assets.core.resources import resource_text, text
+from ascend_assets.core.safe_names import escape_controls
 
 _FILE = "SKILL.md"
 
@@ -42,4 +42,4 @@ def command(
     if is_different:
         raise WriteError("skill.exists", file=str(file))
     write_file(file, skill.encode())
-    print(printable(text("skill.installed", lang, file=file)))
+    print(escape_controls(text("skill.installed", lang, file=file)))

@@ -8,9 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 
-from ascend_assets.cli.console import GATE_TRIPPED, printable, warn
+from ascend_assets.cli.console import GATE_TRIPPED, warn
 from ascend_assets.cli.flags import Home, HomeLang
 from ascend_assets.core.resources import Language, text
+from ascend_assets.core.safe_names import escape_controls
 
 if TYPE_CHECKING:
     from ascend_assets.service.ingest.status import CaptureStatus, RunStatus, Status
@@ -67,7 +68,7 @@ def command(
         disk = text("status.disk", lang, **sizes)
         heading = [text("status.home", lang, path=opened.path), disk, state, *problems]
         for line in (*heading, *_lines(found, everything, lang)):
-            print(printable(line).replace("\n", r"\n"))
+            print(escape_controls(line).replace("\n", r"\n"))
     if check and found.faults:
         for fault in found.faults:
             warn(text("status.check_failed", lang, fault=fault))

@@ -11,12 +11,13 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from ascend_assets.cli.console import printable, stopping_on_signals, warn
+from ascend_assets.cli.console import stopping_on_signals, warn
 from ascend_assets.cli.flags import Home as HomeFlag
 from ascend_assets.cli.flags import Host, port_option
 from ascend_assets.core.bucket_paths import is_placeholder
 from ascend_assets.core.errors import InputError
 from ascend_assets.core.resources import text
+from ascend_assets.core.safe_names import escape_controls
 
 if TYPE_CHECKING:
     from ascend_assets.service.serving.processes import ProcessGroup
@@ -142,7 +143,7 @@ def _announce(home: "Home", server: "ServerState", demo: bool) -> None:
         *(text("up.watching", lang, path=root.path) for root in home.roots()),
         text("up.demo" if demo else "up.settle", lang, seconds=home.settings.settle_seconds),
     ]
-    print(printable("\n".join(lines)), flush=True)
+    print(escape_controls("\n".join(lines)), flush=True)
 
 
 def _wait_until(group: "ProcessGroup", condition: Callable[[], bool]) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 from ascend_assets.captures.capture import Run
 from ascend_assets.captures.discovery.find_runs import find_runs
 from ascend_assets.captures.rows.op_types import Role, clean_text, role_of
-from ascend_assets.cli.console import printable, warn
+from ascend_assets.cli.console import warn
 from ascend_assets.core.errors import InputError, cannot_read
 from ascend_assets.core.files import write_results
 from ascend_assets.core.limits import check_limit
@@ -19,6 +19,7 @@ from ascend_assets.core.messages import Message, problem
 from ascend_assets.core.options import Options
 from ascend_assets.core.outputs import error_messages
 from ascend_assets.core.resources import Language, text
+from ascend_assets.core.safe_names import escape_controls
 from ascend_assets.formats.containers import CutShortError, text_chunks
 from ascend_assets.formats.delimited import DELIMITERS
 from ascend_assets.formats.encoding import decode
@@ -119,9 +120,9 @@ def _print_result(ranking: pd.DataFrame, files: list[Path], lang: Language) -> N
     rows = ranking[["OP Type", "Total Duration(us)", "Count"]].itertuples(index=False)
     for place, (op_type, total_us, calls) in enumerate(rows, start=1):
         values = {"place": place, "op_type": op_type, "total_us": total_us, "calls": calls}
-        print(printable(text("scripts.ranked", lang, **values)))
+        print(escape_controls(text("scripts.ranked", lang, **values)))
     for file in files:
-        print(printable(text("scripts.written", lang, file=file)))
+        print(escape_controls(text("scripts.written", lang, file=file)))
 
 
 def _pooled_run(path: Path) -> tuple[Run, bool]:

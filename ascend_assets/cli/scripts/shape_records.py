@@ -20,12 +20,12 @@ from openpyxl.xml.constants import XLSM
 from ascend_assets.captures.rows.normalize import text_column
 from ascend_assets.captures.rows.op_types import clean_text, type_from_name
 from ascend_assets.captures.rows.table_layouts import KERNELS
-from ascend_assets.cli.console import FAILED, printable, warn
+from ascend_assets.cli.console import FAILED, warn
 from ascend_assets.core.errors import InputError, WriteError, cannot_read
 from ascend_assets.core.files import require_replaceable, write_files
 from ascend_assets.core.messages import Message
 from ascend_assets.core.resources import Language, text
-from ascend_assets.core.safe_names import decoded_name
+from ascend_assets.core.safe_names import decoded_name, escape_controls
 from ascend_assets.core.table import Table
 from ascend_assets.formats.bad_rows import BadRows
 from ascend_assets.formats.containers import sheet_names
@@ -107,7 +107,7 @@ def extract_shapes(
 def _print(content: bytes) -> None:
     """Print as UTF-8 in any locale. Exit quietly if a reader such as `head` closes the pipe."""
     if sys.stdout.isatty():
-        content = printable(content.decode()).encode()
+        content = escape_controls(content.decode()).encode()
     try:
         sys.stdout.buffer.write(content)
         sys.stdout.buffer.flush()

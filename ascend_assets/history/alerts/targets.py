@@ -15,7 +15,7 @@ from pydantic import SecretStr
 
 from ascend_assets.core.errors import UsageError
 from ascend_assets.core.resources import Language, text
-from ascend_assets.core.safe_names import short_hash
+from ascend_assets.core.safe_names import escape_controls, short_hash
 from ascend_assets.render import formats
 from ascend_assets.store.outbox import Notification
 from ascend_assets.store.settings import Settings
@@ -188,7 +188,7 @@ def _post_to_robot(robot: Any, notification: Notification) -> str | None:
     cause = f"{code}: {answer.get('errmsg', answer.get('msg'))}"
     for secret in filter(None, (getattr(robot, name, None) for name in ("token", "secret", "key"))):
         cause = cause.replace(secret, "…")
-    return formats.shortened(formats.escape_controls(cause), _CAUSE_LENGTH)
+    return formats.shortened(escape_controls(cause), _CAUSE_LENGTH)
 
 
 @contextmanager

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from datetime import datetime
 
 from ascend_assets.core.resources import Language, text
+from ascend_assets.core.safe_names import escape_controls
 from ascend_assets.render import formats
 from ascend_assets.render.data_table import Cell, Row
 from ascend_assets.render.labels import URGENCY, counted
@@ -113,7 +114,7 @@ def changes_sentence(run: Row, lang: Language) -> str:
 
 
 def one_line(words: str) -> str:
-    return formats.escape_controls(" ".join(words.split()))
+    return escape_controls(" ".join(words.split()))
 
 
 def mute_sentence(mute: Mute, now: datetime, lang: Language) -> str:

@@ -7,6 +7,7 @@ from pathlib import Path
 import pandas as pd
 
 from ascend_assets.core.resources import Language, messages, text, thresholds
+from ascend_assets.core.safe_names import escape_controls
 from ascend_assets.core.table import records
 from ascend_assets.kernel_tools.checker.section import by_severity, checker_summary
 from ascend_assets.kernel_tools.checker.tables import CHECK_VERDICTS
@@ -25,7 +26,7 @@ from ascend_assets.kernel_tools.report.shared import (
 from ascend_assets.kernel_tools.simulator.sub_cores import KernelTime
 from ascend_assets.kernel_tools.simulator.tables import SIM_PIPES, SIM_SCALAR, SIM_SUB_CORES
 from ascend_assets.render.data_table import Cell, Fields, Row
-from ascend_assets.render.formats import duration, escape_controls, number, percent
+from ascend_assets.render.formats import duration, number, percent
 from ascend_assets.render.terminal import aligned, indented
 
 

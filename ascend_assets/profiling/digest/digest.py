@@ -3,11 +3,11 @@
 `merge` puts those of a run's captures side by side, with a rank for every device.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property, wraps
+from functools import cached_property
 from itertools import count
-from typing import Any, NamedTuple, TypeVar, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -29,8 +29,6 @@ from ascend_assets.core.messages import Problem
 from ascend_assets.core.options import Filter
 from ascend_assets.core.pipe_ratios import RATIOS
 from ascend_assets.profiling.digest.fused import without_waiting
-
-T = TypeVar("T")
 
 DIGEST_VERSION = 6
 """Raise it when the same rows give another digest. Stored digests are then derived again."""
@@ -236,6 +234,11 @@ class Digest:
         totals = pd.concat([totals, self.statistic], ignore_index=True)
         return replace(self, totals=totals, step_totals=step_totals, timeline=timeline)
 
+    @cached_property
+    def shared_results(self) -> dict[object, tuple[tuple[object, ...], Any]]:
+        """The last arguments and result of each `once_per_run` function."""
+        return {}
+
     def of_rank(self, rank: Any) -> tuple[Capture, CaptureDigest]:
         return self.captures[self._positions[rank]]
 
@@ -243,19 +246,6 @@ class Digest:
     def _positions(self) -> dict[Any, int]:
         """Some callers ask for each of a thousand ranks, and a lookup in pandas is slow."""
         return self.ranks["position"].to_dict()
-
-
-def once_per_digest(function: Callable[[Digest], T]) -> Callable[[Digest], T]:
-    """For a result that several tables need. It lives as long as the digest; do not change it."""
-    key = f"_{function.__module__}.{function.__name__}"
-
-    @wraps(function)
-    def remembered(digest: Digest) -> T:
-        if key not in vars(digest):
-            vars(digest)[key] = function(digest)
-        return cast(T, vars(digest)[key])
-
-    return remembered
 
 
 Pairs = Sequence[tuple[Capture, CaptureDigest]]

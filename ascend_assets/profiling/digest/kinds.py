@@ -10,14 +10,16 @@ import pyarrow as pa
 from ascend_assets.captures.rows.kernel_rows import NO_STEP
 from ascend_assets.core.pipe_ratios import RATIO_BOUNDS, RATIOS, WEIGHTED_RATIOS
 from ascend_assets.core.resources import thresholds
-from ascend_assets.profiling.digest.digest import SUMS, Digest, once_per_digest
+from ascend_assets.profiling.digest.digest import SUMS, Digest
 from ascend_assets.profiling.digest.fused import fused_pattern, without_waiting
+from ascend_assets.profiling.digest.shared_results import once_per_run
+from ascend_assets.profiling.row_groups import matching
 from ascend_assets.profiling.structure.call_counts import CountedSteps, steps_from_counts
 
 _PER_STEP = ["calls", "total_us", "waiting_us"]
 
 
-@once_per_digest
+@once_per_run
 def kind_totals(digest: Digest) -> pd.DataFrame:
     """One row per kind, indexed by it: its texts, and its sums over all ranks.
 
@@ -97,6 +99,7 @@ def _bounds(ratios: np.ndarray) -> pd.DataFrame:
     )
 
 
+@once_per_run
 def kernels_per_step(digest: Digest, chosen: pd.DataFrame) -> pd.DataFrame:
     """`step_totals` by `rank` and `kind`, in the mean of the `chosen` steps (`rank`, `step`).
 
@@ -115,7 +118,7 @@ def kernels_per_step(digest: Digest, chosen: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([stepped, _divided(pooled, pd.Series(steps, dtype=float))], ignore_index=True)
 
 
-@once_per_digest
+@once_per_run
 def counted_steps(digest: Digest) -> dict[int, CountedSteps]:
     """The steps of each rank that has only op_statistic: the profiler's, or by its call counts."""
     pooled = digest.totals[~digest.totals["rank"].isin(digest.step_totals["rank"].unique())]
@@ -137,9 +140,7 @@ def _divided(rows: pd.DataFrame, steps: "pd.Series[Any]") -> pd.DataFrame:
 
 def is_type(kernels: pd.DataFrame, group: str) -> "pd.Series[bool]":
     """Which rows have an `op_type` of the group, by `[types]` in the findings' thresholds."""
-    op_types = kernels["op_type"]
-    distinct = op_types.drop_duplicates().dropna()
-    return op_types.isin(distinct[distinct.str.contains(_type_pattern(group))])
+    return pd.Series(matching(kernels["op_type"], _type_pattern(group)), kernels.index)
 
 
 def _type_pattern(group: str) -> str:

@@ -11,14 +11,13 @@ from ascend_assets.captures.rows.kernel_rows import NO_STEP
 from ascend_assets.core.options import Options
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.digest import Digest
-from ascend_assets.profiling.digest.kinds import counted_steps
+from ascend_assets.profiling.digest.kinds import counted_steps, kernels_per_step
 from ascend_assets.profiling.findings.kernel_facts import kernel_facts
 from ascend_assets.profiling.host.origins import kernel_origins
 from ascend_assets.profiling.host.timelines import HostEvents
 from ascend_assets.profiling.model.summary import parallel_size
 from ascend_assets.profiling.row_groups import Groups, find_rows
 from ascend_assets.profiling.shapes.chip_peak import Peak, run_peak
-from ascend_assets.profiling.shared_results import mean_step_kernels
 from ascend_assets.profiling.steps.steps import step_positions, whole_steps
 from ascend_assets.profiling.steps.tables import STEP_PARTS
 
@@ -132,7 +131,7 @@ def gather_facts(
         steps = steps[~is_cut | (steps["source"] == "step_trace_time")]
         digest = digest.complete
     chosen = whole_steps(steps if whole else steps.assign(whole=True, in_mean=True))
-    times = mean_step_kernels(digest, chosen)
+    times = kernels_per_step(digest, chosen)
     ranks = _mean_steps(digest, chosen, times)
     computing_us = ranks["computing_us"]
     if len(stragglers):

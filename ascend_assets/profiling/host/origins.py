@@ -6,8 +6,8 @@ import pandas as pd
 from ascend_assets.captures.host.timeline import HostTimeline
 from ascend_assets.core.options import Filter
 from ascend_assets.profiling.digest.digest import Digest
+from ascend_assets.profiling.digest.shared_results import once_per_run
 from ascend_assets.profiling.host.timelines import HostEvents, StepWindows
-from ascend_assets.profiling.shared_results import once_per_run
 
 _TEXTS = ["op_type", "input_shapes", "op", "module", "line"]
 

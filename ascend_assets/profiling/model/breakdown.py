@@ -5,9 +5,9 @@ import pandas as pd
 
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.digest import INNER_STEPS, Digest
+from ascend_assets.profiling.digest.kinds import kernels_per_step
 from ascend_assets.profiling.model.tables import COMPONENT_NAMES, PHASE_NAMES
 from ascend_assets.profiling.row_groups import Groups, find_rows
-from ascend_assets.profiling.shared_results import mean_step_kernels
 from ascend_assets.profiling.steps.steps import comparable_steps, step_positions, whole_steps
 from ascend_assets.profiling.steps.tables import STEP_PARTS
 from ascend_assets.profiling.structure.labels import (
@@ -86,7 +86,7 @@ def component_table(digest: Digest, steps: pd.DataFrame) -> pd.DataFrame:
     rows = rows.assign(time=kernel_us / by_rank.sizes[by_rank.number[at]])
 
     if unordered := {*complete.totals["rank"].unique()} - {*rows["rank"].unique()}:
-        kernels = mean_step_kernels(complete, chosen)
+        kernels = kernels_per_step(complete, chosen)
         kernels = kernels[kernels["rank"].isin(unordered)]
         codes, types = pd.factorize(digest.kinds["op_type"])
         by_type = np.array([*map(component_of_type, types), Component.OTHER], np.int64)

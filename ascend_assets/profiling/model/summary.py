@@ -9,10 +9,9 @@ import pandas as pd
 
 from ascend_assets.core.table import records
 from ascend_assets.profiling.digest.digest import Digest
-from ascend_assets.profiling.digest.kinds import counted_steps
+from ascend_assets.profiling.digest.kinds import counted_steps, kernels_per_step
 from ascend_assets.profiling.model.tables import MODEL, TRAINING_PHASES
 from ascend_assets.profiling.row_groups import Groups
-from ascend_assets.profiling.shared_results import mean_step_kernels
 from ascend_assets.profiling.steps.steps import step_positions, whole_steps
 from ascend_assets.profiling.structure.labels import Phase
 from ascend_assets.profiling.structure.marks import in_group, shows_training
@@ -29,7 +28,7 @@ def model_table(
         return pd.DataFrame()
     workload, counted = _workload(digest, steps), counted_steps(complete)
     recorded = {row["rank"]: row for row in records(digest.model)}
-    kernels = mean_step_kernels(complete, chosen)
+    kernels = kernels_per_step(complete, chosen)
     kernel_us = (kernels["total_us"] + kernels["waiting_us"]).groupby(kernels["rank"]).sum()
     in_mean = digest.timeline[step_positions(digest.timeline, chosen) >= 0]
     usual = in_mean.groupby("rank")[["passes", "drafts"]].median().round().to_dict("index")

@@ -80,20 +80,21 @@ def operator_anchors(run: RunTables) -> dict[str, str]:
 
 
 def pivots(run: RunTables, links: Mapping[str, str], lang: Language) -> list[Pivot]:
-    operators = records(_pivoted(run))
-    details, shapes = run[OP_ANALYSIS_DETAILS], run[SHAPES]
-    result = []
+    operators, details = records(_pivoted(run)), run[OP_ANALYSIS_DETAILS]
+    if not operators:
+        return []
+    # Keep each type's rows with the most time, in the table's own order.
+    place = details.groupby("OP Type")["total_us"].rank(method="first", ascending=False)
+    shown = _with_decodings(details[place <= _PIVOT_ROWS // max(len(operators), 4)], run[SHAPES])
+    totals, result = details["OP Type"].value_counts(), []
     for operator in operators:
         op_type = operator["OP Type"]
-        rows = details[details["OP Type"] == op_type]
-        # Keep the rows with the most time, in the table's own order.
-        shown = rows.nlargest(_PIVOT_ROWS // max(len(operators), 4), "total_us").sort_index()
-        decoded = _with_decodings(shown, shapes[shapes["op_type"] == op_type])
-        has_ratios = bool(shown[list(RATIOS)].notna().any(axis=None))
-        fields = _pivot_fields(decoded, has_ratios, lang)
-        table = data_table(decoded, fields, file="op_analysis_details.csv", keep_empty=True)
-        table, anchor = replace(table, total=len(rows)), operator_anchor(op_type)
-        has_shapes, link = bool(decoded["raw"].any()), links.get(f"kernel:{op_type}")
+        rows = shown[shown["OP Type"] == op_type]
+        has_ratios = bool(rows[list(RATIOS)].notna().any(axis=None))
+        fields = _pivot_fields(rows, has_ratios, lang)
+        table = data_table(rows, fields, file="op_analysis_details.csv", keep_empty=True)
+        table, anchor = replace(table, total=int(totals[op_type])), operator_anchor(op_type)
+        has_shapes, link = bool(rows["raw"].any()), links.get(f"kernel:{op_type}")
         result.append(Pivot(operator, anchor, table, has_ratios, has_shapes, link))
     return result
 
@@ -110,13 +111,15 @@ def _pivoted(run: RunTables) -> pd.DataFrame:
 def _with_decodings(rows: pd.DataFrame, shapes: pd.DataFrame) -> pd.DataFrame:
     """Add each row's `raw` shape and its `decodings`, one per set of outputs and dtypes."""
     raw = rows["Input Shapes"].fillna("").str.strip('"')
+    keys = ["op_type", "input_shapes"]
+    shapes = shapes[[*keys, "total_us", "label", "mfu", "mfu_upper_bound", "flops_upper_bound"]]
     matching = shapes[shapes["input_shapes"].isin(raw) & shapes["label"].notna()]
     largest = matching.sort_values("total_us", ascending=False, kind="stable")
-    columns = ["input_shapes", "label", "mfu", "mfu_upper_bound", "flops_upper_bound"]
-    decodings: dict[str, list[Row]] = {}
-    for row in records(largest.groupby("input_shapes").head(_LABELS_SHOWN + 1)[columns]):
-        decodings.setdefault(row["input_shapes"], []).append(row)
-    found = pd.Series([decodings.get(shape, []) for shape in raw], rows.index, dtype=object)
+    decodings: dict[tuple[str, str], list[Row]] = {}
+    for row in records(largest.groupby(keys).head(_LABELS_SHOWN + 1)):
+        decodings.setdefault((row["op_type"], row["input_shapes"]), []).append(row)
+    wanted = zip(rows["OP Type"], raw, strict=True)
+    found = pd.Series([decodings.get(key, []) for key in wanted], rows.index, dtype=object)
     return rows.assign(raw=raw, decodings=found)
 
 

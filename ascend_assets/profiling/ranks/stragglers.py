@@ -10,9 +10,9 @@ import pandas as pd
 from ascend_assets.core.resources import thresholds
 from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.digest.kinds import is_type
+from ascend_assets.profiling.digest.shared_results import once_per_run
 from ascend_assets.profiling.row_groups import Groups, sums_by_rank
 from ascend_assets.profiling.shapes.decoding import family_of
-from ascend_assets.profiling.shared_results import once_per_run
 from ascend_assets.profiling.steps.steps import step_positions, whole_steps
 from ascend_assets.profiling.work.measure import has_type
 from ascend_assets.profiling.work.ranks import RankWork, rank_work

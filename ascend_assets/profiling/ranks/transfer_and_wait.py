@@ -16,7 +16,8 @@ import pyarrow.compute as pc
 from ascend_assets.captures.capture import CaptureInfo
 from ascend_assets.captures.rows.kernel_rows import NO_STEP
 from ascend_assets.core.resources import thresholds
-from ascend_assets.profiling.digest.digest import Digest, once_per_digest
+from ascend_assets.profiling.digest.digest import Digest
+from ascend_assets.profiling.digest.shared_results import once_per_run
 from ascend_assets.profiling.row_groups import Groups, matching
 from ascend_assets.profiling.structure.marks import POINT_TO_POINT
 
@@ -28,7 +29,7 @@ _TAG_DIGITS = 3
 _RANKS_FOR_TWO_GROUPS = 4
 
 
-@once_per_digest
+@once_per_run
 def collective_calls(digest: Digest) -> pd.DataFrame:
     """One row per rank and call, with `transfer_us` and `waiting_us` where they can be known.
 

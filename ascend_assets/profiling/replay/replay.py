@@ -16,6 +16,7 @@ from ascend_assets.core.resources import thresholds
 from ascend_assets.core.table import as_list
 from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.digest.kinds import is_type
+from ascend_assets.profiling.digest.shared_results import once_per_run
 from ascend_assets.profiling.host.timelines import HostEvents
 from ascend_assets.profiling.ranks.transfer_and_wait import collective_calls
 from ascend_assets.profiling.replay.dependencies import Edges, StepGraph, Wait, step_graph
@@ -24,7 +25,6 @@ from ascend_assets.profiling.replay.launches import HostStep
 from ascend_assets.profiling.replay.meetings import UNMATCHED, Arrivals, find_meetings
 from ascend_assets.profiling.replay.rank_steps import NO_CALL, RankStep, StepReader
 from ascend_assets.profiling.row_groups import find_rows, matching
-from ascend_assets.profiling.shared_results import once_per_run
 from ascend_assets.profiling.steps.steps import step_positions, whole_steps
 
 _REPEATS = 3

@@ -25,8 +25,9 @@ from ascend_assets.core.plugins import (
 from ascend_assets.core.resources import Language, messages
 from ascend_assets.core.safe_names import storable_text
 from ascend_assets.core.table import as_list
-from ascend_assets.profiling.digest.digest import Digest, once_per_digest
+from ascend_assets.profiling.digest.digest import Digest
 from ascend_assets.profiling.digest.fused import communicates
+from ascend_assets.profiling.digest.shared_results import once_per_run
 from ascend_assets.profiling.shapes import families
 from ascend_assets.profiling.shapes.families import Decoded, Decoder
 from ascend_assets.profiling.shapes.tables import SIZES
@@ -154,7 +155,7 @@ def decode_rows(rows: pd.DataFrame) -> list[Decoding]:
     return list(map(decode, as_list(rows["op_type"]), cells))
 
 
-@once_per_digest
+@once_per_run
 def decoded_kinds(digest: Digest) -> dict[int, Decoding]:
     """By kind, for every kind whose type has a decoder."""
     op_types = digest.kinds["op_type"]

@@ -12,7 +12,8 @@ import pandas as pd
 
 from ascend_assets.captures.rows.kernel_rows import NO_STEP
 from ascend_assets.core.resources import thresholds
-from ascend_assets.profiling.digest.digest import Digest, once_per_digest
+from ascend_assets.profiling.digest.digest import Digest
+from ascend_assets.profiling.digest.shared_results import once_per_run
 from ascend_assets.profiling.row_groups import Groups, find_rows, sums_by_rank
 from ascend_assets.profiling.steps.tables import SHARES, STEP_PARTS
 from ascend_assets.profiling.structure.labels import SERVING_PHASES, Phase
@@ -246,7 +247,7 @@ def _cluster(calls: np.ndarray, times: np.ndarray) -> list[int]:
     return labels
 
 
-@once_per_digest
+@once_per_run
 def ranks_ending_early(digest: Digest) -> set[int]:
     """The ranks whose last step is only a prefix of what another rank ran in that step.
 

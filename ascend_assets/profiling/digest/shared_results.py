@@ -2,13 +2,12 @@
 
 from collections.abc import Callable
 from functools import wraps
-from typing import Any, Concatenate, ParamSpec, TypeVar
+from typing import Concatenate, ParamSpec, TypeVar
 
 import pandas as pd
 
 from ascend_assets.core.resources import custom_thresholds
-from ascend_assets.profiling.digest.digest import Digest, once_per_digest
-from ascend_assets.profiling.digest.kinds import kernels_per_step
+from ascend_assets.profiling.digest.digest import Digest
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -17,11 +16,14 @@ T = TypeVar("T")
 def once_per_run(
     function: Callable[Concatenate[Digest, P], T],
 ) -> Callable[Concatenate[Digest, P], T]:
-    """As `once_per_digest`, until the other arguments or the user's thresholds change."""
+    """The result is kept with the digest, until another argument or a threshold changes.
+
+    Callers share it, so they must not modify it.
+    """
 
     @wraps(function)
     def remembered(digest: Digest, /, *given: P.args, **named: P.kwargs) -> T:
-        calls, inputs = _last_calls(digest), (*given, *named.values(), repr(custom_thresholds()))
+        calls, inputs = digest.shared_results, (*given, *named.values(), repr(custom_thresholds()))
         if function not in calls or not all(map(_is_same, calls[function][0], inputs)):
             calls[function] = inputs, function(digest, *given, **named)
         result: T = calls[function][1]
@@ -30,15 +32,7 @@ def once_per_run(
     return remembered
 
 
-@once_per_digest
-def _last_calls(_: Digest) -> dict[object, tuple[tuple[object, ...], Any]]:
-    return {}
-
-
 def _is_same(one: object, other: object) -> bool:
     if isinstance(one, pd.DataFrame) and isinstance(other, pd.DataFrame):
         return one is other or one.equals(other)
     return one is other or (isinstance(one, str) and one == other)
-
-
-mean_step_kernels = once_per_run(kernels_per_step)

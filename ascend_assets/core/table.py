@@ -41,12 +41,14 @@ class Column:
     """The `table.column`s that it is computed from, shown as column lineage."""
 
     def checks(self) -> list[pandera.Check]:
+        limits = {"at least": self.low, "at most": self.high}
+        bounds = [f"{words} {limit}" for words, limit in limits.items() if limit is not None]
+        checks = []
+        if bounds:
+            checks.append((self._is_in_range, " and ".join(bounds)))
         if self.choices:
-            return [pandera.Check(self._is_a_choice, ignore_na=False, error=f"in {self.choices}")]
-        if self.low is None and self.high is None:
-            return []
-        bounds = f"from {self.low} to {self.high}"
-        return [pandera.Check(self._is_in_range, ignore_na=False, error=bounds)]
+            checks.append((self._is_a_choice, f"one of {', '.join(map(str, self.choices))}"))
+        return [pandera.Check(check, ignore_na=False, error=rule) for check, rule in checks]
 
     # pandera's built-in checks take twice as long on a small table, and a run has 300 of them.
     def _is_a_choice(self, values: "pd.Series[str]") -> "bool | pd.Series[bool]":

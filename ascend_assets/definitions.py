@@ -2,13 +2,21 @@
 
 import dagster as dg
 
-from ascend_assets.defs.partitions import introduce_to_team_instance
-from ascend_assets.defs.project import build_definitions
-from ascend_assets.store.home import open_home
+from ascend_assets.core.process_setup import tune_gc
 
-_home = open_home()
-introduce_to_team_instance(_home)
-# The executor is for what is launched outside our jobs, such as a few assets picked in the UI.
-defs = dg.Definitions.merge(
-    build_definitions(_home), dg.Definitions(executor=dg.in_process_executor)
-)
+
+def _load() -> dg.Definitions:
+    from ascend_assets.defs.partitions import introduce_to_team_instance
+    from ascend_assets.defs.project import build_definitions
+    from ascend_assets.store.home import open_home
+
+    home = open_home()
+    introduce_to_team_instance(home)
+    # The executor is for what is launched outside our jobs, such as a few assets picked in the UI.
+    return dg.Definitions.merge(
+        build_definitions(home), dg.Definitions(executor=dg.in_process_executor)
+    )
+
+
+tune_gc()  # Before the imports above, which every launched run repeats.
+defs = _load()

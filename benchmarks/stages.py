@@ -29,7 +29,8 @@ def stage_seconds(path: Path) -> dict[str, float]:
         seconds[name] += _cpu_seconds() - before
 
     with stage("Imports"):
-        from ascend_assets.cli.main import build_app, tune_gc
+        from ascend_assets.cli.main import build_app
+        from ascend_assets.core.process_setup import tune_gc
 
         tune_gc()
         build_app()

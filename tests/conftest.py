@@ -9,7 +9,8 @@ from pathlib import Path
 import pytest
 from hypothesis import HealthCheck, settings
 
-from ascend_assets.cli.main import build_app, tune_gc
+from ascend_assets.cli.main import build_app
+from ascend_assets.core.process_setup import tune_gc
 
 tune_gc()
 settings.register_profile(

@@ -1,7 +1,5 @@
 """The `ascend-assets` command."""
 
-import atexit
-import gc
 import importlib
 import pkgutil
 from typing import Annotated
@@ -10,8 +8,7 @@ import typer
 
 from ascend_assets.cli import commands
 from ascend_assets.cli.console import prepare_stdout, reporting_errors
-
-_ALLOCATIONS_PER_COLLECTION = 200_000
+from ascend_assets.core.process_setup import tune_gc
 
 
 def _show_version(wanted: bool) -> None:
@@ -55,12 +52,6 @@ def build_app() -> typer.Typer:
         name = found.name.replace("_", "-")
         app.command(name, short_help=summary)(reporting_errors(module.command))
     return app
-
-
-def tune_gc() -> None:
-    """Collect garbage rarely. Most objects live until exit, so collections free little."""
-    gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
-    atexit.register(gc.freeze)
 
 
 def main() -> None:

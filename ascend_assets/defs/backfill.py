@@ -1,20 +1,19 @@
 """Executing tasks through Dagster with no daemon. The runs appear in the UI like any other."""
 
-import gc
-import signal
 import time
 import uuid
 from collections import deque
 from collections.abc import Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from contextlib import closing
-from functools import cache, lru_cache, partial
+from functools import cache, lru_cache
 from pathlib import Path
 
 import dagster as dg
 import loky
 
 from ascend_assets.core.messages import Message
+from ascend_assets.core.process_setup import prepare_worker
 from ascend_assets.defs.instance import (
     active_runs,
     explaining_storage_errors,
@@ -148,17 +147,12 @@ def _in_processes(home: Path, tasks: Sequence[Task], processes: int) -> Iterator
 
 
 def _new_process() -> loky.ProcessPoolExecutor:
-    """Ctrl-C is for the parent, which then ends its processes."""
-    ignore_ctrl_c = partial(signal.signal, signal.SIGINT, signal.SIG_IGN)
-    return loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=ignore_ctrl_c)
+    return loky.ProcessPoolExecutor(1, timeout=_IDLE_SECONDS, initializer=prepare_worker)
 
 
 @cache
 def _runner(home: Path) -> _Runner:
-    runner = _Runner(open_home(home))
-    _definitions(runner.deployment)
-    gc.freeze()  # What is loaded by now stays, so the collector need not search it at every run.
-    return runner
+    return _Runner(open_home(home))
 
 
 def _execute_in_worker(home: Path, task: Task) -> Message | None:

@@ -5,6 +5,7 @@ for each event that it has just stored. For a run of ours, that takes longer tha
 """
 
 import sqlite3
+import threading
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -67,6 +68,7 @@ class PooledEventLog(SqliteEventLogStorage):
         self._engine = lru_cache(_OPEN_FILES)(self._new_engine)
         self._schema: set[Hashable] = set()
         self._run: _ExecutingRun | None = None
+        self._writing = threading.RLock()
         super().__init__(*args, **kwargs)
 
     @classmethod
@@ -81,13 +83,14 @@ class PooledEventLog(SqliteEventLogStorage):
             self._run = _ExecutingRun(event.run_id)
         run = self._run if self._run and self._run.run_id == event.run_id else None
         row, rows = self._event_to_row(event), run.unwritten if run else []
-        rows.append(row)
         if run and kind in _ENDS:
             self._run = None
-        if not (run and kind in _BATCHED):
-            with self._connect(event.run_id) as connection:
-                connection.execute(_INSERT, rows)
-            rows.clear()
+        with self._writing:  # A step's other threads may log too.
+            rows.append(row)
+            if not (run and kind in _BATCHED):
+                with self._connect(event.run_id) as connection:
+                    connection.execute(_INSERT, rows)
+                rows.clear()
         if kind in _INDEXED:
             event_id = self._store_in_index(event, row)
             if run and (made := event.asset_materialization):

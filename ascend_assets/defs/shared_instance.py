@@ -23,7 +23,7 @@ _OWNER = "ascend_assets/location"
 _LOCATION_TAG = "dagster/code_location"
 # Short, as a kept connection fails once if the database has restarted.
 _CONNECTION_SECONDS = 5
-_QUERY_MS = 600_000
+_NO_TIMEOUT = 0
 _FINISHED = {dg.DagsterRunStatus[name] for name in ("SUCCESS", "FAILURE", "CANCELED")}
 
 
@@ -40,7 +40,7 @@ class SharedInstance(dg.DagsterInstance):
         super().__init__(*args, **keywords)
         # Otherwise Dagster logs in to the database for each query, and a run has over a thousand.
         self.optimize_for_webserver(
-            statement_timeout=_QUERY_MS, pool_recycle=_CONNECTION_SECONDS, max_overflow=-1
+            statement_timeout=_NO_TIMEOUT, pool_recycle=_CONNECTION_SECONDS, max_overflow=-1
         )
 
     def dispose(self) -> None:

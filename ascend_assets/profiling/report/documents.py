@@ -30,7 +30,6 @@ from ascend_assets.profiling.steps import section as steps
 from ascend_assets.profiling.steps.tables import SHARES
 from ascend_assets.render.json_text import json_text
 from ascend_assets.render.page import render
-from ascend_assets.render.workbook import workbook_bytes
 from ascend_assets.report.anchors import REPORT_FILE
 
 WORKBOOK_FILE = "op_analysis.xlsx"
@@ -47,6 +46,8 @@ def run_documents(
     zone: tzinfo | None = None,
 ) -> dict[str, bytes]:
     """The documents by their file names. The same tables always give the same bytes."""
+    from ascend_assets.render.workbook import workbook_bytes  # `status` need not import openpyxl.
+
     run = RunTables(tables)
     return {
         REPORT_FILE: run_report_html(

@@ -27,6 +27,8 @@ from ascend_assets.formats.numbers import (
 START = "start"
 """A number that is read as text, because a float cannot hold all of its digits."""
 LINES_PER_CELL = 50
+# pyarrow passes over a piece once for each column, so the piece should fit in the CPU's cache.
+_PIECE_BYTES = 512 << 10
 
 
 @dataclass(frozen=True)
@@ -89,9 +91,9 @@ def _parse_clean(text: bytes, dialect: Dialect) -> pa.Table:
     names = [str(position) for position in range(dialect.width)]
     for name, position in dialect.header.positions.items():
         names[position] = name
-    return pyarrow.csv.read_csv(
+    cells = pyarrow.csv.read_csv(
         pa.BufferReader(text),
-        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(text) + 1),
+        pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=_PIECE_BYTES),
         pyarrow.csv.ParseOptions(delimiter=dialect.header.delimiter),
         pyarrow.csv.ConvertOptions(
             column_types=dialect.types,
@@ -99,8 +101,10 @@ def _parse_clean(text: bytes, dialect: Dialect) -> pa.Table:
             null_values=list(MISSING),
             strings_can_be_null=True,
             decimal_point=dialect.only_mark,
+            check_utf8=not text.isascii(),
         ),
     )
+    return cells.combine_chunks()
 
 
 def _parse_carefully(text: str, first_row: int, dialect: Dialect) -> Block:

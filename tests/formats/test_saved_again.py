@@ -8,6 +8,7 @@ import openpyxl
 import pytest
 
 from ascend_assets.captures.rows import table_layouts
+from ascend_assets.formats import csv_blocks
 from ascend_assets.formats.bad_rows import BadRows
 from ascend_assets.formats.table_file import open_table
 from tests.captures.rows.tables import (
@@ -135,6 +136,23 @@ def test_a_note_over_several_lines_survives_the_end_of_a_chunk(tmp_path, notes):
             *range(12)
         ]
         assert faults.problems() == []
+
+
+@pytest.mark.parametrize(
+    ("odd", "lost"),
+    [('5,Add,"cut\n', [7]), ('5,Add,"one\ntwo"\n', []), (f"5,Add,{'x' * 99}\n", [])],
+)
+def test_an_odd_row_is_read_alike_wherever_the_parser_cuts_its_pieces(
+    tmp_path, monkeypatch, odd, lost
+):
+    lines = [odd if n == 5 else f"{n},Add,x\n" for n in range(12)]
+    path = write(tmp_path / "k.csv", f"Duration(us),Type,Name\n{''.join(lines)}".encode())
+    for size in range(20, 90):
+        monkeypatch.setattr(csv_blocks, "_PIECE_BYTES", size)
+        (block,) = open_table(path, "k.csv", [table_layouts.KERNELS]).parsed(BadRows("k.csv"))
+
+        assert block.faults.get("ragged_rows", []) == lost
+        assert block.cells["duration_us"].to_pylist() == [n for n in range(12) if n + 2 not in lost]
 
 
 @pytest.mark.parametrize("name", ["层", "加法", "矩阵乘法（第一层）", "µs", "é"])

@@ -18,5 +18,6 @@ def _load() -> dg.Definitions:
     )
 
 
-tune_gc()  # Before the imports above, which every launched run repeats.
+# Every launched run imports the project again. `_load` imports late, so that this comes first.
+tune_gc()
 defs = _load()

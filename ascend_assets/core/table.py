@@ -139,7 +139,8 @@ class Table:
 
 def as_list(column: "pd.Series[Any]", null: object = None) -> list[Any]:
     """The values, with `null` for every null. Iterating over a text column is far slower."""
-    return list(column.to_numpy(object, na_value=cast(Any, null)).tolist())
+    values: list[Any] = column.to_numpy(object, na_value=cast(Any, null)).tolist()
+    return values
 
 
 def records(frame: pd.DataFrame) -> list[dict[str, Any]]:

@@ -112,6 +112,7 @@ def _backfill(
     from ascend_assets.service.ingest import backlog as backlogs
     from ascend_assets.service.ingest.backfill_outcome import outcome_of
     from ascend_assets.service.ingest.tasks import HISTORY_JOB, KERNEL_JOB, Task, run_task
+    from ascend_assets.store.job_settings import job_matches
 
     lang, started = home.settings.lang, time.monotonic()
     if backlogs.is_backfilling(home):
@@ -127,11 +128,11 @@ def _backfill(
         backlogs.claim(home, (each.key for each in work))
         backlogs.request_reread(home, work if force else ())
         tasks = [*map(run_task, work)]
-        has_job = backlogs.Selection([first] if first else ()).has_job
-        urgent = [task for task in tasks if first and has_job(task.profiled_job)]
+        patterns = [first] if first else []
+        urgent = [task for task in tasks if job_matches(task.profiled_job, patterns)]
         # Kernel evidence first, so that the runs' reports link to it from the start.
         urgent.sort(key=lambda task: task.job != KERNEL_JOB)
-        later = [task for task in tasks if not (first and has_job(task.profiled_job))]
+        later = [task for task in tasks if not job_matches(task.profiled_job, patterns)]
         failed = _analyse(home, urgent) if urgent else {}
         failed.pop(Task(HISTORY_JOB), None)  # It is tried again below.
         failed |= _analyse(home, later)

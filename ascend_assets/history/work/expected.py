@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 
 from ascend_assets.core.resources import thresholds
+from ascend_assets.core.table import as_list
 from ascend_assets.history.work.curve import nearest
 from ascend_assets.history.work.job_costs import JobCosts, Measured
 from ascend_assets.profiling.step_costs.tables import PARTS, SERIES
@@ -103,8 +104,7 @@ def with_expected_work(
 
 def shapes_of(table: pd.DataFrame, column: str = "input_shapes") -> list[Shape]:
     """Each row's operator type and `column`. An unknown one is empty text."""
-    columns = (table[name].to_numpy(object, na_value="") for name in ("op_type", column))
-    return list(zip(*columns, strict=True))
+    return list(zip(as_list(table["op_type"], ""), as_list(table[column], ""), strict=True))
 
 
 def _columns(table: pd.DataFrame, names: Sequence[str]) -> list[tuple[Any, ...]]:

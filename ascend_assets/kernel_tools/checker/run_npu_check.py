@@ -70,7 +70,7 @@ def run_npu_check(
 
     chosen = tuple(dict.fromkeys(tools)) or (_DEFAULT_TOOL,)
     flags = (word for tool in chosen for word in ("--tool", tool))
-    command = (program, *flags, "--", *map(str, application))
+    command = (program, *flags, "--", *(os.fspath(word) for word in application))
     record = RunRecord(
         command=masked_command(command, os.environ),
         tools=chosen,

@@ -93,10 +93,8 @@ def _cases(findings: list[Row], run: RunTables, lang: Language) -> dict[tuple[st
     named = shapes["input_shapes"].isin({row["input_shapes"] for row in findings} - {None})
     cases: dict[tuple[str, str], list[str]] = {}
     for shape in sorted(records(shapes[named]), key=lambda row: -row["total_us"]):
-        if (
-            len(own := cases.setdefault((shape["op_type"], shape["input_shapes"]), []))
-            < _CASES_SHOWN
-        ):
+        own = cases.setdefault((shape["op_type"], shape["input_shapes"]), [])
+        if len(own) < _CASES_SHOWN:
             own.append(_case(shape, run.overview, lang))
     return cases
 

@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection, Mapping
 from typing import Any, Concatenate, Literal, ParamSpec
 
 import numpy as np
+import pandas as pd
 
 from ascend_assets.captures.host.timeline import Cause
 from ascend_assets.core.resources import thresholds
@@ -139,7 +140,7 @@ def moved_layers(replay: Replay, factors: Mapping[Any, float]) -> list[Change]:
 
 @_deferred
 def faster_transfers(replay: Replay, factor: float) -> list[Change]:
-    return [Change(replay.transfers.row[matching(replay.transfers.op_type, "")], factor)]
+    return [Change(replay.transfers.row[pd.notna(replay.transfers.op_type)], factor)]
 
 
 def hidden_collectives(
@@ -152,9 +153,7 @@ def hidden_collectives(
 
     def fix(replay: Replay) -> list[Change]:
         transfers = replay.transfers
-        chosen = matching(replay.transfers.op_type, "") & ~matching(
-            replay.transfers.op_type, POINT_TO_POINT
-        )
+        chosen = pd.notna(transfers.op_type) & ~matching(transfers.op_type, POINT_TO_POINT)
         is_gradient = np.zeros(len(chosen), bool)
         for part in replay.parts if which != "all" else ():
             last = part.rows.start + np.flatnonzero(in_layers(replay, part)).max(initial=0)
